@@ -50,7 +50,9 @@ def compile_module(name: str, emit: Callable[[ir.Module], object], *, keep: bool
 
     with compiler_lock:
         if keep:
-            library = _cached(name, build, lambda built: built.serialize_using_object_code(), _CODEGEN.unserialize_library)
+            library = _cached(
+                name, build, lambda built: built.serialize_using_object_code(), _CODEGEN.unserialize_library
+            )
         else:
             library = build()
         _libraries.append(library)

@@ -1,0 +1,206 @@
+"""Tables of numbers in whatever form users hold them, read a chunk at a time and never modified."""
+
+import mmap
+import sys
+from collections.abc import Iterator
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+CHUNK_VALUES = 1 << 20  # 8 MiB in float64: small beside the scratch limit, large beside a call's overhead
+Index = slice | np.ndarray
+
+
+class Rows:
+    """A 2-D array, a pandas DataFrame or a CSR matrix, with the name of the argument that it came as."""
+
+    __slots__ = ("count", "is_sparse", "name", "values", "width")
+
+    def __init__(self, name: str, values: Any) -> None:
+        self.name, self.values = name, values
+        self.count, self.width = values.shape
+        self.is_sparse = not isinstance(values, np.ndarray) and is_sparse(values)
+
+    def take(self, index: Index, dtype: Any = np.float64) -> Any:
+        """Some rows as floats: a CSR matrix if these are sparse. What `dtype` cannot hold becomes infinite."""
+        part = self.values.iloc[index] if _is_pandas(self.values) else self.values[index]
+        with np.errstate(over="ignore"):
+            if self.is_sparse:
+                return part.astype(dtype, copy=False)
+            return np.asarray(_as_numbers(self.name, part), dtype)
+
+    def dense(self, index: Index, dtype: Any = np.float64) -> np.ndarray:
+        part = self.take(index, dtype)
+        return part.toarray() if self.is_sparse else part
+
+    def chunks(self, subset: np.ndarray | None = None) -> Iterator[Index]:
+        """Indices that cover all the rows, or those in `subset`."""
+        count = self.count if subset is None else len(subset)
+        values_per_row = self.values.nnz // max(1, self.count) + 1 if self.is_sparse else self.width
+        for part in slices(count, values_per_row):
+            yield part if subset is None else subset[part]
+
+    def for_random_access(self, dtype: Any) -> "Rows":
+        """Stored by columns, a row costs a cache miss per value, so training copies such data once, by rows."""
+        values = self.values
+        if self.is_sparse:
+            return self
+        if isinstance(values, np.ndarray):
+            by_rows = self.width == 1 or abs(values.strides[1]) <= abs(values.strides[0])
+            if (by_rows and values.dtype != object) or _is_mapped(values):
+                return self
+        packed = np.empty(values.shape, dtype)
+        for index in self.chunks():
+            chunk, destination = self.take(index), packed[index]
+            with np.errstate(over="ignore"):
+                for start in range(0, len(chunk), 256):  # a transposition that stays in cache is several times faster
+                    destination[start : start + 256] = chunk[start : start + 256]
+        return Rows(self.name, packed)
+
+    def check_finite(self, dtype: np.dtype, scaling: Any = None) -> None:
+        """Raise for the first value that is not finite once it is scaled and converted."""
+        for index in slices(self.count, self.width) if scaling else self.chunks():
+            assert isinstance(index, slice)
+            given = self.dense(index) if scaling else self.take(index)
+            entries = given.tocoo() if is_sparse(given) else None
+            values = given if entries is None else entries.data
+            with np.errstate(all="ignore"):
+                bad = np.argwhere(~np.isfinite((scaling.apply(values) if scaling else values).astype(dtype)))
+            if len(bad):
+                first = tuple(bad[0])
+                row, column = first if entries is None else (entries.row[first], entries.col[first])
+                cause = "NaN or a missing value" if np.isnan(values[first]) else "infinity or a value too large"
+                raise ValueError(
+                    f"{self.name} must hold finite {dtype} numbers, got {cause} "
+                    f"in row {index.start + row}, column {column}"
+                )
+
+
+def slices(count: int, width: int) -> Iterator[slice]:
+    step = max(1, CHUNK_VALUES // width)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return hasattr(value, "nnz") and sparse is not None and sparse.issparse(value)
+
+
+def _is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc")
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def column_names(value: Any) -> tuple[Any, ...] | None:
+    """The names of a DataFrame's columns, as values that a file can hold."""
+    if not (hasattr(value, "columns") and hasattr(value, "to_numpy")):
+        return None
+    names = value.columns.tolist() if _is_pandas(value) else value.columns
+    return tuple(name if type(name) in (str, int) else str(name) for name in names)
+
+
+def select_columns(name: str, value: Any, expected: tuple[Any, ...] | None) -> Any:
+    """Put a DataFrame's columns in the order that the first `fit` saw, and drop any others."""
+    found = column_names(value) if expected else None
+    if found is None or expected is None or found == expected:
+        return value
+    positions = {column: position for position, column in enumerate(found)}
+    if missing := [column for column in expected if column not in positions]:
+        raise ValueError(f"{name} lacks the columns {missing[:10]} that the network was trained on")
+    wanted = set(expected)
+    if len(wanted) < len(expected) or sum(column in wanted for column in found) > len(wanted):
+        raise ValueError(f"{name} cannot be matched by column name, because some names occur twice")
+    return (value.iloc if _is_pandas(value) else value)[:, [positions[column] for column in expected]]
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    """A plain array of any dtype, without a copy where there is no need for one."""
+    if type(value) is np.ndarray:
+        return value
+    if value is None:
+        raise TypeError(f"{name} must be an array, got None")
+    if hasattr(value, "mask") and not callable(value.mask) and np.ma.is_masked(value):
+        raise ValueError(f"{name} must have no missing values, got masked ones")
+    if hasattr(value, "detach"):  # a tensor that tracks gradients, or of a half type that NumPy lacks
+        value = value.detach()
+        value = value.float() if "bfloat" in str(value.dtype) else value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+    if isinstance(value, list | tuple):
+        if array.dtype.kind in "US":  # NumPy turns the numbers and NaN among text into text
+            return np.array(value, object)
+        if array.ndim > 1 and any(hasattr(row, "mask") and np.ma.is_masked(row) for row in value):
+            raise ValueError(f"{name} must have no missing values, got masked ones")
+    return array
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def _as_numbers(name: str, values: Any) -> np.ndarray:
+    """An array of a real dtype, with NaN for what is missing."""
+    if _is_pandas(values):
+        numeric = all(dtype.kind in "biuf" for dtype in set(values.dtypes))
+        values = values.to_numpy(np.float64, na_value=np.nan) if numeric else values.to_numpy(object)
+    if values.dtype != object:
+        if values.dtype.kind in "biuf" or np.can_cast(values.dtype, np.float64):
+            return values
+        kind = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}.get(values.dtype.kind, "other values")
+        raise TypeError(f"{name} must hold real numbers, got {kind} of dtype {values.dtype}")
+    real = Real | Decimal | np.bool_
+    if not all(issubclass(kind, real) for kind in set(map(type, values.flat))):
+        for value in values.flat:
+            if not isinstance(value, real) and (isinstance(value, np.ndarray) or not is_missing(value)):
+                kind = "text" if isinstance(value, str | bytes) else type(value).__name__
+                raise TypeError(f"{name} must hold real numbers, got {kind}: {value!r:.40}")
+        values = np.array([value if isinstance(value, real) else np.nan for value in values.flat]).reshape(values.shape)
+    try:
+        return values.astype(np.float64)
+    except OverflowError:
+        raise ValueError(f"{name} must hold finite numbers, got a value too large for any float") from None
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    return _as_numbers(name, as_array(name, value))
+
+
+def as_table(name: str, value: Any) -> Any:
+    """An array of any shape and dtype, a CSR matrix, or a DataFrame too large to convert at once."""
+    if type(value) is np.ndarray:
+        return value
+    if is_sparse(value):
+        _as_numbers(name, np.empty(0, value.dtype))
+        return value.tocsr() if value.ndim == 2 else value.toarray()
+    if _is_pandas(value) and value.ndim == 2 and value.shape[1] > 1:
+        return value if value.size > CHUNK_VALUES else _as_numbers(name, value)
+    return as_array(name, value)
+
+
+def as_rows(name: str, table: Any) -> Rows:
+    """Check the dtype of a 2-D result of `as_table`."""
+    if isinstance(table, np.ndarray) and table.dtype.kind not in "biuf" and table.size <= CHUNK_VALUES:
+        table = _as_numbers(name, table)
+    return Rows(name, table)
+
+
+def read_inputs(X: Any, width: int, columns: tuple[Any, ...] | None, name: str = "X") -> tuple[Rows, bool]:
+    """Return the rows of `X`, and whether it was one sample without a first axis."""
+    table = as_table(name, X if columns is None else select_columns(name, X, columns))
+    shape = table.shape
+    if len(shape) == 2 and shape[1] == width:
+        return as_rows(name, table), False
+    if len(shape) == 1 and (width == 1 or shape[0] in (0, width)):
+        return as_rows(name, table.reshape(-1, width)), width > 1 and shape[0] > 0
+    if not shape and table.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be an array of numbers, got {type(X).__name__}")
+    raise ValueError(f"{name} must have shape (n, {width}), one row per sample, got shape {shape}")
