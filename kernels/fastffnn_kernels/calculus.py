@@ -31,17 +31,23 @@ _PARTIALS: dict[str, tuple[Callable[..., Expression], ...]] = {
 }
 # These can have an infinite slope where their value is finite.
 _STEEP = ("sqrt", "power")
+# These level off, so they stay finite where an operand and its slope have overflowed, as in `tanh(exp(z))`.
+_SATURATING = ("tanh", "sigmoid", "erf", "exp", "expm1", "divide")
 
 
 def derivative(root: Expression, variable: Expression) -> Expression:
     slopes = {variable: ONE}
+    exponential: set[Expression] = set()
     for node in walk(root):
+        may_overflow = not exponential.isdisjoint(node.operands)
+        if may_overflow or node.op in ("exp", "expm1"):
+            exponential.add(node)
         if node is not variable:
-            slopes[node] = _slope(node, [slopes[operand] for operand in node.operands])
+            slopes[node] = _slope(node, [slopes[operand] for operand in node.operands], may_overflow)
     return slopes[root]
 
 
-def _slope(node: Expression, slopes: list[Expression]) -> Expression:
+def _slope(node: Expression, slopes: list[Expression], may_overflow: bool) -> Expression:
     if node.op in MASK_OPS or all(slope is ZERO for slope in slopes):
         return ZERO
     a, b = node.operands[0], node.operands[-1]
@@ -53,12 +59,13 @@ def _slope(node: Expression, slopes: list[Expression]) -> Expression:
         return build("where", a == 0, 0, build("where", a < 0, -slopes[0], slopes[0]))
     if node.op == "multiply" and a is b:
         return _chain(a * 2, slopes[0])
-    terms = (
-        _chain(partial(node, *node.operands), slope, steep=node.op in _STEEP)
-        for partial, slope in zip(_PARTIALS[node.op], slopes, strict=True)
-        if slope is not ZERO
-    )
-    return sum(terms, ZERO)
+    hides_operand = node.op == "power" or (may_overflow and node.op in _SATURATING)  # 1 ** x is 1, even for NaN
+    total = ZERO
+    for rule, slope in zip(_PARTIALS[node.op], slopes, strict=True):
+        partial = rule(node, *node.operands)
+        term = _chain(partial, slope, steep=node.op in _STEEP)
+        total += build("where", partial == 0, 0, term) if hides_operand else term
+    return total
 
 
 def _chain(partial: Expression, slope: Expression, *, steep: bool = False) -> Expression:

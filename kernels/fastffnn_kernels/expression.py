@@ -351,7 +351,7 @@ def kinks(root: Expression) -> list[Expression]:
 
 def to_json(root: Expression) -> list[list[Any]]:
     """`[op, index of each operand]`, `["variable", name]` or `["constant", text]` for each node, the root last."""
-    index = {node: i for i, node in enumerate(walk(root))}
+    index: dict[Expression, Any] = {node: i for i, node in enumerate(walk(root))}
     return [[node.op, *([index[operand] for operand in node.operands] or [str(node.value)])] for node in index]
 
 

@@ -18,9 +18,8 @@ def trace(function: Callable[..., Any], *variable_names: str) -> Expression:
             _check(function, root, variable_names, seed)
     except Exception as error:
         name = getattr(function, "__name__", type(function).__name__)
-        raise TypeError(
-            f"cannot trace {name}, which must be an element-wise NumPy function of ({', '.join(variable_names)}): {error}"
-        ) from error
+        wanted = f"an element-wise NumPy function of ({', '.join(variable_names)})"
+        raise TypeError(f"cannot trace {name}, which must be {wanted}: {error}") from error
     return root
 
 
