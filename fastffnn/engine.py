@@ -136,6 +136,10 @@ class Engine(ABC):
         """That sum and its flat gradient, without L2 or dropout."""
 
     @abstractmethod
+    def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
+        """Take one step from a flat mean gradient that lacks L2. Return the L2 term as it was before."""
+
+    @abstractmethod
     def shuffled(self, rows: np.ndarray, key: int, first: int, epochs: int) -> np.ndarray:
         """`Epochs.orders`: a permutation of `rows` for each epoch from `first` on."""
 

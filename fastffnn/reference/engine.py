@@ -23,6 +23,9 @@ class ReferenceEngine(Engine):
         super().__init__(architecture, np.zeros((3, architecture.parameter_count), architecture.dtype))
         self._activations = [lookup(rule, ACTIVATIONS, "z") for rule in architecture.activations]
         self._no_masks = [1] * len(self._activations)
+        self._is_weight = np.zeros(architecture.parameter_count, bool)
+        for W in self.layers_of(self._is_weight)[0]:
+            W[...] = True
 
     def layers_of(self, vector: np.ndarray) -> tuple[Arrays, Arrays]:
         weights, biases = [], []
@@ -146,6 +149,15 @@ class ReferenceEngine(Engine):
 
         return for_piece
 
+    @_quiet
+    def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
+        theta, m, v = self.state
+        only_weights = theta * self._is_weight
+        self.steps += 1
+        theta -= rate * descent.weight_decay * only_weights
+        backprop.update(theta, m, v, gradient + descent.l2 * only_weights, rate, self.steps, descent)
+        return descent.l2 / 2 * float(np.square(only_weights, dtype=np.float64).sum())
+
     def shuffled(self, rows: np.ndarray, key: int, first: int, epochs: int) -> np.ndarray:
         return np.array([randomness.shuffled(rows, key, epoch) for epoch in range(first, first + epochs)])
 
@@ -158,10 +170,6 @@ class ReferenceEngine(Engine):
         threads: int | None = None,
         report: Callable[[float], None] | None = None,
     ) -> Losses:
-        theta, m, v = self.state
-        is_weight = np.zeros_like(theta)
-        for W in self.layers_of(is_weight)[0]:
-            W[...] = 1
         data, penalty, batch_losses = np.zeros(len(epochs.orders)), np.zeros(len(epochs.orders)), []
         for epoch, (order, rate) in enumerate(zip(epochs.orders, epochs.learning_rates.tolist(), strict=True)):
             for batch, start in enumerate(range(0, len(order), epochs.batch_size)):
@@ -169,13 +177,12 @@ class ReferenceEngine(Engine):
                 masks = self._masks(epochs.key, epochs.first + epoch, start)
                 loss, gradient = self._sums(samples, rows, masks, descent.loss_cap)
                 divisor = len(rows) if epochs.divisors is None else float(epochs.divisors[epoch, batch])
-                l2, only_weights = descent.l2 + descent.batch_l2 / divisor, theta * is_weight
+                l2_term = self.step(
+                    gradient / divisor, descent._replace(l2=descent.l2 + descent.batch_l2 / divisor), rate
+                )
                 batch_losses.append(loss / divisor)
                 data[epoch] += loss / divisor * len(rows) / len(order)
-                penalty[epoch] += l2 / 2 * np.square(only_weights).sum(dtype=np.float64) * len(rows) / len(order)
-                self.steps += 1
-                theta -= rate * descent.weight_decay * only_weights
-                backprop.update(theta, m, v, gradient / divisor + l2 * only_weights, rate, self.steps, descent)
+                penalty[epoch] += l2_term * len(rows) / len(order)
                 if report:
                     report(epoch + start / len(order))
         return Losses(data, penalty, batch_losses[0], float(np.max(batch_losses)))
