@@ -1,12 +1,13 @@
 """From Python functions and LLVM modules to machine code. Every private name of Numba that we use is in this file."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import njit
 from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_lock import global_compiler_lock as _lock
 from numba.core.registry import cpu_target
 
 from . import cache
@@ -14,26 +15,28 @@ from . import cache
 _CODEGEN = cpu_target.target_context.codegen()
 # Numba's view of the processor, not the host's, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES are honoured.
 TRIPLE, PROCESSOR, FEATURES = _CODEGEN.magic_tuple()
-compiler_lock = global_compiler_lock
 
 # Kernels allocate nothing and never raise: an exception would skip the restoring of the floating-point mode.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "boundscheck": False}
-kernel = njit(no_cpython_wrapper=True, **_OPTIONS)
-inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-reassociated = njit(no_cpython_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+kernel = njit(**_INTERNAL)
+inlined = njit(forceinline=True, **_INTERNAL)
+reassociated = njit(fastmath={"reassoc"}, **_INTERNAL)
 
-_libraries = []  # machine code lives as long as its library
+_libraries: dict[str, Any] = {}  # machine code lives as long as its library
+
+if hasattr(os, "register_at_fork"):  # a child forked while another thread compiles would inherit a lock held for ever
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _cached(name: str, build: Callable[[], Any], dump: Callable[[Any], Any], restore: Callable[[Any], Any]) -> Any:
     key = (name, TRIPLE, PROCESSOR, FEATURES)
-    with compiler_lock:
-        stored = cache.read(key)
-        if stored is not None:
-            return restore(stored)
-        built = build()
-        cache.write(key, dump(built))
-        return built
+    stored = cache.read(key)
+    if stored is not None:
+        return restore(stored)
+    built = build()
+    cache.write(key, dump(built))
+    return built
 
 
 def compile_module(name: str, emit: Callable[[ir.Module], object], *, keep: bool = False) -> int:
@@ -48,14 +51,37 @@ def compile_module(name: str, emit: Callable[[ir.Module], object], *, keep: bool
         library.finalize()
         return library
 
-    with compiler_lock:
-        if keep:
-            library = _cached(
-                name, build, lambda built: built.serialize_using_object_code(), _CODEGEN.unserialize_library
-            )
-        else:
-            library = build()
-        _libraries.append(library)
-        address: int = library.get_pointer_to_function(name)
+    with _lock:
+        if not keep:
+            _libraries[name] = build()
+        elif name not in _libraries:
+            _libraries[name] = _cached(name, build, lambda built: built.serialize_using_object_code(), _load_library)
+        address: int = _libraries[name].get_pointer_to_function(name)
         binding.add_symbol(name, address)
     return address
+
+
+_load_library = _CODEGEN.unserialize_library
+
+
+def compile_entry(name: str, function: Callable[..., Any], signature: Any, **options: bool) -> Any:
+    """Compile a kernel that Python calls, or load it from disk. `name` must differ between variants of a function."""
+    function.__qualname__ = name
+    dispatcher = njit(**{**_OPTIONS, **options})(function)
+
+    def build() -> None:
+        dispatcher.compile(signature)
+
+    def restore(stored: Any) -> None:
+        dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *stored))
+
+    with _lock:
+        _cached(name, build, lambda _: dispatcher.overloads[signature.args]._reduce(), restore)
+        dispatcher.disable_compile()
+    return dispatcher
+
+
+def address_of(entry: Any) -> int:
+    """Where other compiled code calls an entry, by the C convention."""
+    (result,) = entry.overloads.values()
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))

@@ -194,8 +194,13 @@ class Value:
         name = f"llvm.masked.load.{_suffix(kind)}.p0"
         return call(self.builder, name, kind, pointer, INT32(1), mask.raw, kind(None))
 
-    def store(self, value: Value) -> None:
-        self.builder.store(value.raw, self.builder.bitcast(self.raw, value.raw.type.as_pointer()), align=1)
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        pointer = self.builder.bitcast(self.raw, value.raw.type.as_pointer())
+        if mask is None:
+            self.builder.store(value.raw, pointer, align=1)
+        else:
+            name = f"llvm.masked.store.{_suffix(value.raw.type)}.p0"
+            call(self.builder, name, ir.VoidType(), value.raw, pointer, INT32(1), mask.raw)
 
 
 class Variable:

@@ -1,0 +1,57 @@
+"""Where things are: a slab of a batch in the data, and a block of its rows in scratch."""
+
+from typing import NamedTuple
+
+from .memory import Matrix, Pointer, advance, data_of, int64_at, stride_of
+from .native import inlined
+from .records import Job, Layer
+
+
+class Slab(NamedTuple):
+    """As much of a batch as is worked on at once."""
+
+    epoch: int
+    batch: int
+    position: int  # of its first row in the epoch
+    rows: int
+    batch_rows: int
+    is_first: bool  # of its batch
+    is_last: bool
+    divisor: float
+
+
+class Block(NamedTuple):
+    """Rows that go through the layers together."""
+
+    parameters: Pointer
+    activations: Pointer
+    capacity: int
+    top: int  # its first row in the activations
+    rows: int
+    position: int  # of its first row in the epoch
+    panel: Pointer
+    zeros: Pointer
+
+
+@inlined
+def in_scratch(block: Block, offset: int, columns: int, stride: int) -> Matrix:
+    data = advance(block.activations, offset * block.capacity + block.top * stride)
+    return Matrix(data, block.rows, columns, stride, 1)
+
+
+@inlined
+def weights_of(layer: Layer, vector: Pointer) -> Matrix:
+    """As (in, out), however they are stored."""
+    stride, column_stride = (1, layer.stride) if layer.is_flipped else (layer.stride, 1)
+    return Matrix(advance(vector, layer.offset), layer.inputs, layer.outputs, stride, column_stride)
+
+
+@inlined
+def order_from(job: Job, epoch: int, position: int) -> int:
+    """The address of the row numbers from this position on, or 0 if the rows go in order."""
+    return data_of(job.orders) + epoch * stride_of(job.orders, 0) + 8 * position if job.orders else 0
+
+
+@inlined
+def row_number(order: int, position: int, row: int) -> int:
+    return int64_at(order)[row] if order else position + row

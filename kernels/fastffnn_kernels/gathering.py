@@ -1,0 +1,106 @@
+"""Reading users' rows into scratch: converted, scaled and checked in one pass, and never past an array's end."""
+
+from itertools import product
+
+from llvmlite import ir
+from numba import types
+
+from . import target
+from .memory import FLOAT32, FLOAT64, UINT8, emitted
+from .routines import cases, routine, when
+from .vectors import INT32, INT64, Value, Variable, call, first_lanes, lane_numbers, loop, where
+
+_ELEMENTS = {FLOAT32: (ir.FloatType(), 4), FLOAT64: (ir.DoubleType(), 8), UINT8: (ir.IntType(8), 1)}
+_ROWS_AHEAD, _LINES_AHEAD = 8, 4
+
+
+@routine("piiiiiiiIDD")
+def gather_rows(
+    rows: Value,
+    stride: Value,
+    count: Value,
+    width: Value,
+    source: Value,
+    type_code: Value,
+    row_bytes: Value,
+    column_bytes: Value,
+    order: Value,
+    scaling: Value,
+    bad_input: Value,
+) -> None:
+    """Copy the rows numbered `order[:count]`, or with a null `order` the first ones, from the address `source`.
+
+    `scaling` is null, or the means followed by the factors. `bad_input` becomes 1 if a value is not finite.
+    """
+    builder, real = rows.builder, rows.load().element
+    is_ordered, is_scaled = (Value(builder, builder.ptrtoint(p.raw, INT64)) > 0 for p in (order, scaling))
+    itemsize = where(type_code.compare("==", FLOAT32), 4, where(type_code.compare("==", FLOAT64), 8, width.like(1)))
+    is_dense = column_bytes.compare("==", itemsize) | width.compare("==", 1)
+    variant = type_code * 4 + where(is_dense, 2, width.like(0)) + where(is_scaled, 1, width.like(0))
+    keys = [code * 4 + flags for code, flags in product(_ELEMENTS, range(4))]
+
+    def address_of(row: Value) -> Value:
+        number = Variable(row)
+        with when(is_ordered):
+            number.set((order + row).load())
+        return source + number.get() * row_bytes
+
+    for key in cases(variant, keys):
+        element, size = _ELEMENTS[key // 4]
+        lanes = target.lanes(rows.load().itemsize) if key & 2 else 1
+        whole, step = width & -lanes, width.like(size) if key & 2 else column_bytes
+        poison = Variable(rows.load().like(0).splat(lanes).as_integers())  # `x - x` is 0 unless x is not finite
+        with loop(0, count) as row:
+            address, ahead = address_of(row), address_of((row + _ROWS_AHEAD).at_most(count - 1))
+            with loop(0, (width * size).at_most(_LINES_AHEAD * target.CACHE_LINE), target.CACHE_LINE) as offset:
+                prefetch(ahead + offset)
+
+            def copy(column: Value, inside: Value | None) -> None:
+                pointer = Value(builder, builder.inttoptr((address + column * step).raw, element.as_pointer()))  # noqa: B023
+                values = pointer.load(lanes, inside)  # noqa: B023
+                if not values.is_float:
+                    values = values.convert(INT32) & 0xFF
+                if key & 1:  # noqa: B023
+                    mean, factor = ((scaling + column + offset).load(lanes, inside) for offset in (0, width))  # noqa: B023
+                    values = (values.convert(ir.DoubleType()) - mean) * factor
+                values = values.convert(real)
+                poison.set(poison.get() | (values - values).as_integers())  # noqa: B023
+                (rows + row * stride + column).store(values)
+
+            with loop(0, whole, lanes) as column:
+                copy(column, None)
+            with when(whole < width):
+                copy(whole, first_lanes(width - whole, lanes))
+        flags = poison.get().as_floats().compare("!=", 0)
+        with when(Value(builder, builder.bitcast(flags.raw, ir.IntType(lanes))).compare("!=", 0)):
+            bad_input.store(bad_input.load().like(1))
+
+
+def prefetch(address: Value) -> None:
+    """Start loading a line into the cache. Any address will do: this never faults."""
+    pointer = address.builder.inttoptr(address.raw, ir.IntType(8).as_pointer())
+    call(address.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
+
+
+def _one_hot(row: Value, width: Value, index: Value) -> None:
+    lanes = target.lanes(row.load().itemsize)
+    with loop(0, width, lanes) as first:
+        is_hot = lane_numbers(row.builder, lanes).compare("==", (index - first).convert(INT32).splat(lanes))
+        (row + first).store(where(is_hot, row.load().like(1).splat(lanes), 0))
+
+
+def _copy_row(to: Value, padded: Value, width: Value) -> None:
+    """The last vector is cut to the width."""
+    lanes = target.lanes(to.load().itemsize)
+    whole = width & -lanes
+    with loop(0, whole, lanes) as first:
+        (to + first).store((padded + first).load(lanes))
+    if target.HAS_AVX512:
+        (to + whole).store((padded + whole).load(lanes), first_lanes(width - whole, lanes))
+    else:  # masked stores are slow or missing
+        with loop(whole, width) as column:
+            (to + column).store((padded + column).load())
+
+
+one_hot = emitted(lambda *arguments: types.void, _one_hot)
+copy_row = emitted(lambda *arguments: types.void, _copy_row)

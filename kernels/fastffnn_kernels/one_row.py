@@ -1,0 +1,69 @@
+"""One sample through the network, with no plan to follow and its scratch on the stack."""
+
+from collections.abc import Callable
+from functools import cache
+
+from numba import types
+
+from . import layers, native
+from .blocks import Block
+from .gathering import gather_rows
+from .layers import inputs_of, outputs_of
+from .memory import (
+    FLOAT32,
+    FLOAT64,
+    UINT8,
+    Pointer,
+    data_of,
+    dimensions_of,
+    float64_at,
+    int64_at,
+    layer_at,
+    null_pointer,
+    operation_at,
+    pointer_like,
+    row_job_at,
+    stack,
+    stride_of,
+    type_code_of,
+)
+from .native import kernel
+from .processor import flush_subnormals, restore_mode
+from .routines import load_routines
+from .transfer import emit, scaling_at
+
+MOST_STACK_BYTES = 128 * 1024  # a quarter of the smallest usual stack of a thread
+
+
+@kernel
+def _predict(handle: int, x: int, x_type: int, x_step: int, out: int, out_type: int, like: Pointer) -> bool:
+    """Say whether `x` was finite."""
+    job = row_job_at(handle, 0)
+    scratch, bad_input = stack(job.scratch_size, like), stack(1, float64_at(0))
+    block = Block(pointer_like(like, data_of(job.state)), scratch, 1, 0, 1, 0, like, like)
+    layer, bad_input[0] = layer_at(job.layers, 0), 0
+    mode = flush_subnormals(handle)
+    X, scaling = inputs_of(layer, block, layer.below, 0, layer.inputs), float64_at(scaling_at(job.X_scaling))
+    gather_rows(X.data, 0, 1, X.columns, x, x_type, 0, x_step, int64_at(0), scaling, bad_input)
+    if not bad_input[0]:
+        for index in range(job.layer_count):
+            layer, operation = layer_at(job.layers, index), operation_at(job.operations, index)
+            layers.forward(layer, operation, block)
+            layers.activate(layer, operation, block)
+        emit(outputs_of(layer, block, layer.a, 0, layer.outputs), out, out_type, 0, scaling_at(job.y_scaling))
+    restore_mode(mode)
+    return not bad_input[0]
+
+
+@cache
+def for_arrays(itemsize: int) -> Callable[[int, int, int], bool]:
+    """`f(job, x, out)` on handles. It says whether it could read `x` and found it finite."""
+
+    def predict(job: int, x: int, out: int) -> bool:
+        x_type, x_step = type_code_of(x), stride_of(x, dimensions_of(x) - 1)
+        if x_type != FLOAT32 and x_type != FLOAT64 and x_type != UINT8:
+            return False
+        return _predict(job, data_of(x), x_type, x_step, data_of(out), type_code_of(out), null_pointer(itemsize))
+
+    load_routines(itemsize)
+    return native.compile_entry(f"predict_row_{itemsize}", predict, types.boolean(*[types.int64] * 3), nogil=True)

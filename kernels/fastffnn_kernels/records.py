@@ -1,0 +1,186 @@
+"""The tables that Python writes and kernels read. A field marked "handle" is the `id` of a live NumPy array, or 0."""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Layer(NamedTuple):
+    """Offsets and strides count elements."""
+
+    inputs: int
+    outputs: int
+    # In the parameter vector, `stored_rows` rows of weights are followed by the biases.
+    offset: int
+    is_flipped: int  # stored as (out, in), where (in, out) would leave most lanes empty
+    stored_rows: int
+    stride: int
+    # In scratch. These offsets are per row: a matrix begins at its offset times the scratch's capacity in rows.
+    below: int  # the inputs: the `a` of the layer below
+    below_stride: int
+    a: int
+    a_stride: int
+    delta: int
+    saved: int  # f'(z), or for ReLU `a` itself; in the last layer, the targets
+    below_delta: int
+    below_saved: int
+    dropout: float
+    below_dropout: float
+
+
+class Action(IntEnum):
+    GATHER = 0
+    FORWARD = 1
+    TARGETS = 2
+    UNIT_TARGETS = 3  # every row's target is 1 for output `left`, which makes the residuals a row of the Jacobian
+    SCORE = 4
+    BACKWARD = 5
+    GRADIENT = 6
+    ADD_PARTIALS = 7
+    STEP = 8
+    TALLY = 9
+    EMIT = 10
+
+
+class Method(IntEnum):
+    """How a product is summed. It follows from the shapes alone, since it fixes the rounding."""
+
+    TILES = 0
+    ONE_ROW = 1  # several sums per column, to hide the latency of the one chain
+    DOTS = 2  # the right operand is stored transposed, and is read as it is
+    PACKED = 3  # the right operand is stored transposed, and is turned round a panel at a time
+
+
+class Operation(NamedTuple):
+    """An action on columns `left:right` of a block of samples, or on `[top:bottom, left:right]` of a layer's storage."""
+
+    action: int
+    layer: int = 0
+    left: int = 0
+    right: int = 0
+    top: int = 0
+    bottom: int = 0
+    method: int = Method.TILES
+    rule: int = 0  # the address of a compiled rule, or 0
+    floor: float = -np.inf
+    slot: int = 0  # which of the job's outputs, or of its L2 sums
+
+
+class Task(NamedTuple):
+    """Operations `first:last`, done to share number `share` of a slab's rows, `block` rows at a time."""
+
+    first: int
+    last: int
+    share: int
+    shares: int
+    block: int
+
+
+class Plan(NamedTuple):
+    """What is done to each slab of rows, and where in scratch."""
+
+    layers: int  # handle
+    layer_count: int
+    operations: int  # handle
+    tasks: int  # handle
+    phases: int  # handle: the first task of each phase, and one past the last. A phase waits for the one before
+    phase_count: int
+    slab: int  # rows
+    drops_out: int
+    capacity: int  # rows of activations
+    is_private: int  # each worker has activations of its own; otherwise all share the slab's
+    partials: int  # gradient sums in scratch; with none, a block's gradient goes straight into its step
+    slots: int
+    vector_size: int  # of the parameter vector
+    # Offsets into scratch, whose start holds each row's loss.
+    row_weights: int
+    shared: int
+    first_partial: int
+    first_worker: int
+    worker_size: int
+    panel: int  # these two are within a worker's part
+    block_gradient: int
+
+
+class Job(NamedTuple):
+    """One call: slabs `start:stop` of some epochs, numbered epoch by epoch and batch by batch."""
+
+    plan: int  # handle
+    state: int  # handle: the parameter vector and its two moments
+    scratch: int
+    claims: int  # handle
+    start: int
+    stop: int
+    count: int  # rows in an epoch
+    batch_size: int
+    orders: int  # handle: (epochs, count) row numbers, or 0 for all rows in order
+    X: int  # handle: the rows, or a CSR matrix's values
+    X_indices: int  # handle
+    X_pointers: int  # handle
+    X_origin: int  # -1, or X is a copy of the rows from this place in the order on
+    X_scaling: int  # handle: the rows (mean, 1 / scale, scale)
+    y: int  # handle: values, or 1-D class indices
+    y_origin: int
+    y_scaling: int  # handle
+    weights: int  # handle
+    outputs: int  # handle: the handles that EMIT writes to
+    results: int  # handle: see `Result`
+    loss_cap: float
+    # Only training reads the rest.
+    learning_rates: int = 0  # handle
+    divisors: int = 0  # handle
+    key: int = 0
+    first_epoch: int = 0
+    steps: int = 0  # taken before the first slab of the first epoch
+    momentum: float = 0.0
+    nesterov: float = 0.0
+    beta2: float = 0.0
+    epsilon: float = 0.0
+    raw_epsilon: float = 0.0
+    weight_decay: float = 0.0
+    l2: float = 0.0
+    batch_l2: float = 0.0
+
+
+class RowJob(NamedTuple):
+    """A prediction for one sample."""
+
+    layers: int  # handle
+    layer_count: int
+    operations: int  # handle: one FORWARD per layer
+    state: int  # handle
+    scratch_size: int
+    X_scaling: int  # handle
+    y_scaling: int  # handle
+
+
+class Result(IntEnum):
+    """Places in a job's float64 results."""
+
+    BAD_INPUT = 0
+    BATCH_LOSS = 1  # the sum so far
+    FIRST_LOSS = 2
+    WORST_LOSS = 3
+    EPOCHS = 4  # from here on, for each epoch: its loss, then each slot's L2 term, all summed over rows
+
+
+@cache
+def dtype_of(kind: Any) -> np.dtype:
+    return np.dtype([(name, field_type) for name, field_type in kind.__annotations__.items()], align=True)
+
+
+@cache
+def _packer(kind: Any) -> Any:
+    return struct.Struct("".join("d" if field is float else "q" for field in kind.__annotations__.values())).pack
+
+
+def pack(record: tuple[Any, ...]) -> np.ndarray:
+    return np.frombuffer(_packer(type(record))(*record), np.int64)
+
+
+def pack_all(records: Sequence[tuple[Any, ...]]) -> np.ndarray:
+    return np.frombuffer(b"".join(_packer(type(record))(*record) for record in records), np.int64)
