@@ -108,11 +108,6 @@ def _count(header: Header, name: str, bits: int = _COUNT_BITS) -> int:
 
 
 def _architecture(header: Header, budget: limits.Budget) -> Architecture:
-    def function(nodes: Any, *variables: str) -> Expression:
-        graph = from_json(nodes, variables)
-        budget.spend(limits.BYTES_PER_FUNCTION + len(nodes) * limits.BYTES_PER_NODE, "its functions")
-        return graph
-
     def activation(entry: Any) -> Rule:
         if type(entry) is int and 0 <= entry < len(functions):
             return functions[entry]
@@ -122,9 +117,12 @@ def _architecture(header: Header, budget: limits.Budget) -> Architecture:
     budget.spend(len(activations) * limits.BYTES_PER_LAYER, "its layers")
     if len(sizes) != len(activations) + 1 or not activations:
         raise ValueError(f"it has {len(sizes)} sizes for {len(activations)} activations")
-    functions = [function(nodes, "z") for nodes in _list(header, "functions")]
+    graphs, loss = _list(header, "functions"), header["loss"]
+    for nodes in graphs if isinstance(loss, str) else [*graphs, loss]:
+        budget.spend(limits.BYTES_PER_FUNCTION + len(nodes) * limits.BYTES_PER_NODE, "its functions")
+    functions = [from_json(nodes, ["z"]) for nodes in graphs]
     *hidden, output = map(activation, activations)
-    loss = header["loss"] if isinstance(header["loss"], str) else function(header["loss"], "p", "y")
+    loss = loss if isinstance(loss, str) else from_json(loss, ["p", "y"])
     dtype = {"float32": np.float32, "float64": np.float64}.get(header["dtype"])  # NumPy would parse any other text
     return Architecture.checked(
         sizes, hidden, output, loss, header["l2"], _list(header, "dropout"), header["standardize"], dtype
@@ -135,8 +133,8 @@ def _optimizer(entry: Any) -> Optimizer | None:
     match entry:
         case None:
             return None
-        case {"kind": str(name), **settings} if name in _OPTIMIZERS:
-            settings = {field.name: settings[field.name] for field in fields(_OPTIMIZERS[name])}
+        case {"kind": str(name)} if name in _OPTIMIZERS:
+            settings = {field.name: entry[field.name] for field in fields(_OPTIMIZERS[name])}
             if settings.get("learning_rate", 0) is None:
                 settings["learning_rate"] = unsaved_schedule
             return _OPTIMIZERS[name](**settings)
