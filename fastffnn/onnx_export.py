@@ -115,8 +115,10 @@ def _logaddexp(a: _Tensor, b: _Tensor) -> _Tensor:
 
 
 def _cos(x: _Tensor) -> _Tensor:
-    """Unlike `sin(x + π/2)`, this does not round its argument, and it stays accurate near its zeros."""
-    return _where(abs(x) < 1e-9, 1, _apply("Sin", x + x) / (2 * _apply("Sin", x)))
+    """`sin(x + π/2)` would round its argument. Each of these identities is used where it magnifies no error."""
+    half, sine, double = (_apply("Sin", angle) for angle in (x * 0.5, x, x + x))
+    size = _apply("Sqrt", 1 - sine * sine)
+    return _where(abs(sine) < 0.7, _where(abs(half) < 0.7, size, -size), double / (sine + sine))
 
 
 def _polynomial(coefficients: Iterable[float], x: _Tensor) -> _Tensor:

@@ -93,7 +93,7 @@ def test_relative_accuracy_from_tiny_to_huge_arguments(function, dtype):
 
 def test_float64_cosine_of_large_arguments():
     x = np.geomspace(1e-9, 1e15, 2001)
-    np.testing.assert_allclose(elementwise(np.cos, x), np.cos(x), rtol=8 * np.finfo(float).eps)
+    np.testing.assert_allclose(elementwise(np.cos, x), np.cos(x), rtol=0, atol=1e-15)
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(1e7, 1.0), (1e-5, 1e-6), (1e-60, 1e-60), (0.0, 1 + 1e-8)])

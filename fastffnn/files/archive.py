@@ -26,7 +26,6 @@ _NPY_HEADER = re.compile(
     rb"\{'descr': '(?P<dtype>[<>|][biufSU][1-9]\d{0,7})', 'fortran_order': False, 'shape': \((?P<size>\d+),\), \} *\n)",
     re.DOTALL,
 )
-_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 # What zipfile, json and the constructors' checks raise on bad data.
 _DAMAGE = (ValueError, TypeError, OverflowError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 
@@ -115,10 +114,16 @@ def read_header(members: zipfile.ZipFile, budget: Budget) -> Any:
     budget.spend(stored.nbytes * BYTES_PER_HEADER_BYTE, "its header")
     text = np.asarray(stored).tobytes()
     # The JSON parser recurses, and overflows the stack in a program that has raised the recursion limit.
-    brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub(b"", text), np.uint8)
-    if np.where(np.isin(brackets, list(b"[{")), 1, -1).cumsum().max(initial=0) > _MAX_NESTING:
+    if _nesting(text) > _MAX_NESTING:
         raise ValueError("its header is nested too deeply")
     return json.loads(text.decode())
+
+
+def _nesting(text: bytes) -> int:
+    codes = np.frombuffer(text.replace(rb"\\", b"").replace(rb"\"", b""), np.uint8)
+    unquoted = codes[~np.logical_xor.accumulate(codes == ord('"'))]
+    changes = np.isin(unquoted, list(b"[{")).astype(np.int8) - np.isin(unquoted, list(b"]}"))
+    return int(changes.cumsum().max(initial=0))
 
 
 def read_layouts(members: zipfile.ZipFile, names: list[str]) -> dict[str, StoredArray]:
