@@ -41,7 +41,6 @@ class Layout:
         page = _PAGE // dtype.itemsize
         self.vector_size = round_up(offset, page) + 21 * self.line if offset > page else offset
         self.layers = self.in_scratch(holds_inputs=True, holds_input_residuals=False)[0]
-        self.vector_products = sum(layer.stored_rows * layer.stride for layer in self.layers) // self.lanes
 
     def _gains_by_flipping(self, inputs: int, outputs: int) -> bool:
         """Count the vector instructions per sample. Summing a dot product's lanes takes about three."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from numba import types
 
@@ -36,7 +37,9 @@ MOST_STACK_BYTES = 128 * 1024  # a quarter of the smallest usual stack of a thre
 
 
 @kernel
-def _predict(handle: int, x: int, x_type: int, x_step: int, out: int, out_type: int, like: Pointer) -> bool:
+def _predict(
+    handle: int, x: int, x_type: int, x_step: int, out: int, out_type: int, out_step: int, like: Pointer
+) -> bool:
     """Say whether `x` was finite."""
     job = row_job_at(handle, 0)
     scratch, bad_input = stack(job.scratch_size, like), stack(1, float64_at(0))
@@ -50,7 +53,7 @@ def _predict(handle: int, x: int, x_type: int, x_step: int, out: int, out_type: 
             layer, operation = layer_at(job.layers, index), operation_at(job.operations, index)
             layers.forward(layer, operation, block)
             layers.activate(layer, operation, block)
-        emit(outputs_of(layer, block, layer.a, 0, layer.outputs), out, out_type, 0, scaling_at(job.y_scaling))
+        emit(outputs_of(layer, block, layer.a, 0, layer.outputs), out, out_type, 0, out_step, scaling_at(job.y_scaling))
     restore_mode(mode)
     return not bad_input[0]
 
@@ -63,7 +66,20 @@ def for_arrays(itemsize: int) -> Callable[[int, int, int], bool]:
         x_type, x_step = type_code_of(x), stride_of(x, dimensions_of(x) - 1)
         if x_type != FLOAT32 and x_type != FLOAT64 and x_type != UINT8:
             return False
-        return _predict(job, data_of(x), x_type, x_step, data_of(out), type_code_of(out), null_pointer(itemsize))
+        out_type = type_code_of(out)
+        out_step = 4 if out_type == FLOAT32 else 8
+        return _predict(job, data_of(x), x_type, x_step, data_of(out), out_type, out_step, null_pointer(itemsize))
 
     load_routines(itemsize)
     return native.compile_entry(f"predict_row_{itemsize}", predict, types.boolean(*[types.int64] * 3), nogil=True)
+
+
+@cache
+def for_addresses(itemsize: int) -> Any:
+    """The same for other compiled code, which has addresses, type codes and strides in bytes."""
+
+    def predict(job: int, x: int, x_type: int, x_step: int, out: int, out_type: int, out_step: int) -> int:
+        return _predict(job, x, x_type, x_step, out, out_type, out_step, null_pointer(itemsize))
+
+    load_routines(itemsize)
+    return native.compile_entry(f"predict_address_{itemsize}", predict, types.int64(*[types.int64] * 7))

@@ -103,7 +103,7 @@ class Plan(NamedTuple):
     first_worker: int
     worker_size: int
     panel: int  # these two are within a worker's part
-    block_gradient: int
+    piece_gradient: int
 
 
 class Job(NamedTuple):

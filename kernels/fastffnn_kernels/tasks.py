@@ -89,7 +89,14 @@ def _emit(job: Job, plan: Plan, layer: Layer, operation: Operation, block: Block
     row_bytes = stride_of(output, 0)
     address = data_of(output) + block.position * row_bytes + operation.left * stride_of(output, 1)
     is_output = operation.layer == plan.layer_count - 1 and operation.top == layer.a
-    emit(values, address, type_code_of(output), row_bytes, scaling_at(job.y_scaling) if is_output else 0)
+    emit(
+        values,
+        address,
+        type_code_of(output),
+        row_bytes,
+        stride_of(output, 1),
+        scaling_at(job.y_scaling) if is_output else 0,
+    )
 
 
 @kernel
@@ -126,7 +133,7 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
                 sums = _piece(layer, operation, partial)
                 if not plan.partials:
                     sums = Matrix(
-                        advance(own, plan.block_gradient), sums.rows, sums.columns, (sums.columns + 15) & -16, 1
+                        advance(own, plan.piece_gradient), sums.rows, sums.columns, (sums.columns + 15) & -16, 1
                     )
                 if action == Action.GRADIENT and is_sparse and operation.top < layer.stored_rows:
                     add_sparse_gradient(job, order, layer, operation, block, sums, is_fresh)

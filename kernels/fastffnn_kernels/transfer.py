@@ -63,17 +63,18 @@ def gather_targets(job: Job, order: int, block: Block, y: Matrix, weights: Point
 
 
 @kernel
-def emit(values: Matrix, address: int, type_code: int, row_bytes: int, scaling: int) -> None:
-    """Write to contiguous rows of either float type, in the user's units."""
-    statistics, columns = float64_at(scaling), values.columns
+def emit(values: Matrix, address: int, type_code: int, row_bytes: int, column_bytes: int, scaling: int) -> None:
+    """Write rows of either float type, in the user's units."""
+    statistics, columns, itemsize = float64_at(scaling), values.columns, itemsize_of(values.data)
+    is_plain = not scaling and column_bytes == itemsize and type_code == (FLOAT32 if itemsize == 4 else FLOAT64)
     for row in range(values.rows):
         source, to = advance(values.data, row * values.stride), address + row * row_bytes
-        if not scaling and type_code == (FLOAT32 if itemsize_of(source) == 4 else FLOAT64):
+        if is_plain:
             copy_row(pointer_like(source, to), source, columns)
             continue
         for j in range(columns):
             value = source[j] * statistics[2 * columns + j] + statistics[j] if scaling else source[j]
             if type_code == FLOAT32:
-                float32_at(to)[j] = value
+                float32_at(to + j * column_bytes)[0] = value
             else:
-                float64_at(to)[j] = value
+                float64_at(to + j * column_bytes)[0] = value

@@ -1,0 +1,202 @@
+"""The engine's methods, each as a request to the planner."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastffnn_kernels import embedding, launch, one_row
+from fastffnn_kernels.layout import aligned
+from fastffnn_kernels.planning import Network, Planner, Request
+from fastffnn_kernels.records import RowJob, pack, pack_all
+from fastffnn_kernels.scheduling import Schedule, schedule
+
+from ..architecture import Architecture
+from ..engine import Descent, Engine, Epochs, Losses, Samples
+from ..form import Form
+from ..rows import Rows
+from . import running
+from .feeding import Feed, handle, statistics
+from .running import BAD_INPUT, EPOCHS, FIRST_LOSS, WORST_LOSS, Course
+
+_NO_TARGETS = np.empty(0, np.int64)
+_ROW_WORK = 30_000  # beyond this, one row is worth the planned path and its threads
+
+
+class CompiledEngine(Engine):
+    def __init__(self, architecture: Architecture) -> None:
+        sizes, activations, dtype = architecture.sizes, architecture.activations, architecture.dtype
+        self._network = network = Network(sizes, dtype, activations, architecture.loss, architecture.dropout)
+        self._schedule = lru_cache(32)(lambda *request: schedule(Planner(network, Request(*request))))
+        super().__init__(architecture, aligned(3 * network.layout.vector_size, dtype).reshape(3, -1))
+
+    def layers_of(self, vector: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return self._network.layout.views(vector)
+
+    def use_form(self, form: Form) -> None:
+        super().use_form(form)
+        self._scalings = statistics(form.input_scaling), statistics(form.target_scaling)
+        self._row: tuple[Any, ...] | None = None
+
+    def _row_job(self) -> tuple[np.ndarray | None, object]:
+        """A packed `RowJob`, if the stack has room for it, and the arrays that it has handles of."""
+        planner = Planner(self._network, Request("predict", 1, 1))
+        if planner.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
+            return None, None
+        count, state, scalings = len(planner.layers), self.state, self._scalings
+        layers, operations = pack_all(planner.layers), pack_all([planner.forward(i) for i in range(count)])
+        job = RowJob(id(layers), count, id(operations), id(state), planner.row_size, *map(handle, scalings))
+        return pack(job), (layers, operations, state, scalings)
+
+    def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+        row = self._row
+        if row is None:
+            job, owner = self._row_job() if self._network.row_work < _ROW_WORK else (None, None)
+            predict = None if job is None else one_row.for_arrays(self.state.itemsize)
+            row = self._row = predict, id(job), self.output_dtype, (job, owner)
+        predict, job_handle, dtype, _ = row
+        out = np.empty(shape, dtype)
+        return out if predict and predict(job_handle, id(x), id(out)) else None
+
+    def as_numba(self) -> Any:
+        (job, owner), sizes = self._row_job(), self.architecture.sizes
+        if job is None:
+            most = one_row.MOST_STACK_BYTES // self.state.itemsize
+            raise ValueError(f"as_numba works on the stack, so the widths must add up to under {most}, got {sizes}")
+        return embedding.as_function(job, owner, self.state.itemsize, sizes[0], sizes[-1])
+
+    def _plan(
+        self,
+        goal: str,
+        feed: Feed,
+        orders: np.ndarray | None,
+        threads: int | None,
+        batch_size: int = 0,
+        descent: Descent | None = None,
+    ) -> tuple[Schedule, Course]:
+        epochs, count = (1, feed.count) if orders is None else orders.shape
+        batch_size = min(batch_size or count, count)
+        step_work = self._network.work(goal, batch_size)
+        workers = running.workers_for(threads, step_work, step_work * count * epochs // batch_size)
+        # Without a gradient, one plan serves all sizes up to a power of two.
+        planned = batch_size if goal in ("train", "gradient") else 1 << (batch_size - 1).bit_length()
+        stepping = (descent.rule, bool(descent.l2 or descent.batch_l2 or descent.weight_decay)) if descent else ()
+        course = Course(orders, epochs, count, batch_size, step_work)
+        return self._schedule(goal, planned, workers, feed.is_sparse, *stepping), course
+
+    def _check(self, results: np.ndarray, samples: Samples) -> None:
+        if results.item(BAD_INPUT):
+            self.check_finite(samples.X, samples.y)
+            raise ValueError(f"{samples.X.name} and its targets must not change during a call")
+
+    def _pass(
+        self,
+        goal: str,
+        samples: Samples,
+        subset: np.ndarray | None,
+        threads: int | None,
+        outputs: Sequence[np.ndarray] = (),
+        loss_cap: float = math.inf,
+    ) -> tuple[float, Any]:
+        """One pass over the rows that changes no parameter. Return the loss and the gradient, if those are its goal."""
+        feed = Feed(samples, self.state.dtype, self._scalings)
+        orders = None if subset is None else np.ascontiguousarray(subset, np.int64)[None]
+        schedule, course = self._plan(goal, feed, orders, threads)
+        scratch = running.take_scratch(schedule.scratch_bytes)
+        results = running.run(schedule, self.state, scratch, feed, course, (loss_cap,), outputs)
+        gradient = self.flatten(self._gradient_in(scratch, schedule)) if goal == "gradient" else None
+        running.give_back(scratch)
+        self._check(results, samples)
+        return results.item(EPOCHS), gradient
+
+    def _gradient_in(self, scratch: running.Scratch, schedule: Schedule) -> np.ndarray:
+        return scratch.memory[: schedule.scratch_bytes].view(self.state.dtype)[schedule.plan.first_partial :]
+
+    def _per_row(
+        self, goal: str, samples: Samples, widths: Sequence[int], last_dtype: np.dtype, threads: int | None = None
+    ) -> list[np.ndarray]:
+        count = samples.X.count
+        outputs = [np.empty((count, width), self.state.dtype) for width in widths[:-1]]
+        outputs.append(np.empty((count, widths[-1]), last_dtype))
+        if count:
+            self._pass(goal, samples, None, threads, outputs)
+        return outputs
+
+    def predict(self, X: Rows, threads: int | None = None, *, logits: bool = False) -> np.ndarray:
+        goal, widths = "logits" if logits else "predict", self.architecture.sizes[-1:]
+        return self._per_row(goal, Samples(X, _NO_TARGETS), widths, self.output_dtype, threads)[0]
+
+    def forward(self, X: Rows) -> list[np.ndarray]:
+        return self._per_row("forward", Samples(X, _NO_TARGETS), self.architecture.sizes[1:], self.output_dtype)
+
+    def residuals(self, samples: Samples) -> list[np.ndarray]:
+        return self._per_row("residuals", samples, self.architecture.sizes[1:], self.state.dtype)
+
+    def jacobian(self, X: Rows) -> np.ndarray:
+        inputs, outputs = self.architecture.sizes[0], self.architecture.sizes[-1]
+        flat = self._per_row("jacobian", Samples(X, _NO_TARGETS), [outputs * inputs], self.state.dtype)[0]
+        return flat.reshape(X.count, outputs, inputs)
+
+    def loss(self, samples: Samples, subset: np.ndarray | None = None, threads: int | None = None) -> float:
+        return self._pass("loss", samples, subset, threads)[0]
+
+    def gradient(
+        self,
+        samples: Samples,
+        subset: np.ndarray | None = None,
+        threads: int | None = None,
+        loss_cap: float = math.inf,
+    ) -> tuple[float, np.ndarray]:
+        return self._pass("gradient", samples, subset, threads, loss_cap=loss_cap)
+
+    def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
+        schedule, rates = self._schedule("step", 1, 1, False, descent.rule, True), np.array([rate], np.float64)
+        scratch = running.take_scratch(schedule.scratch_bytes)
+        self.assign(self._gradient_in(scratch, schedule), gradient)
+        unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, (None, None))
+        settings = self._settings(Epochs(_NO_TARGETS, 1, rates), descent)
+        self.steps += 1
+        results = running.run(schedule, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings)
+        running.give_back(scratch)
+        return float(results[EPOCHS + 1 :].sum())
+
+    def shuffled(self, rows: np.ndarray, key: int, first: int, epochs: int) -> np.ndarray:
+        rows, orders = np.ascontiguousarray(rows, np.int64), np.empty((epochs, len(rows)), np.int64)
+        launch.shuffler()(id(rows), id(orders), len(rows), key, first, epochs)
+        return orders
+
+    def _settings(self, epochs: Epochs, descent: Descent) -> tuple[Any, ...]:
+        """`Job.loss_cap` and the fields after it, which end as `Descent`'s run from `momentum` to `batch_l2`."""
+        counters = epochs.key, epochs.first, self.steps
+        return descent.loss_cap, id(epochs.learning_rates), handle(epochs.divisors), *counters, *descent[1:-1]
+
+    def train(
+        self,
+        samples: Samples,
+        epochs: Epochs,
+        descent: Descent,
+        threads: int | None = None,
+        report: Callable[[float], None] | None = None,
+    ) -> Losses:
+        orders, first_step = epochs.orders, self.steps
+        if orders.strides[1] != 8 or orders.dtype != np.int64:
+            orders = np.ascontiguousarray(orders, np.int64)
+        feed = Feed(samples, self.state.dtype, self._scalings)
+        schedule, course = self._plan("train", feed, orders, threads, epochs.batch_size, descent)
+
+        def on_steps(steps: int) -> None:
+            if report and self.steps > first_step:
+                report((self.steps - first_step) / -(-course.count // course.batch_size))
+            self.steps = first_step + steps  # ahead of the job, because Ctrl-C arrives as it returns
+
+        scratch, settings = running.take_scratch(schedule.scratch_bytes), self._settings(epochs, descent)
+        results = running.run(schedule, self.state, scratch, feed, course, settings, (), on_steps)
+        running.give_back(scratch)
+        self._check(results, samples)
+        if not results.item(WORST_LOSS) < math.inf:  # the run ended early, and bad rows are the better explanation
+            self.check_finite(samples.X, samples.y)
+        sums = results[EPOCHS:].reshape(course.epochs, -1) / course.count
+        penalty = sums[:, 1:].sum(axis=1) if schedule.plan.slots else np.zeros(course.epochs)
+        return Losses(sums[:, 0], penalty, results.item(FIRST_LOSS), results.item(WORST_LOSS))

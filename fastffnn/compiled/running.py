@@ -1,0 +1,105 @@
+"""Carrying out a plan as a series of jobs, each short enough for Ctrl-C and a progress bar to get their turn."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastffnn_kernels import cores, launch
+from fastffnn_kernels.layout import aligned
+from fastffnn_kernels.records import Job, Result, pack
+from fastffnn_kernels.scheduling import Schedule
+
+from ..rows import CHUNK_VALUES
+from .feeding import Feed, handle
+
+# Work is counted in vector multiply-adds, of which a core does 4 to 8 per nanosecond.
+_WORK_PER_JOB = 1 << 28
+_STEP_WORK_PER_WORKER = 15_000
+_CALL_WORK_PER_WORKER = 150_000
+_KEPT_SCRATCH_BYTES = 32 << 20
+BAD_INPUT, FIRST_LOSS, WORST_LOSS, EPOCHS = map(
+    int, (Result.BAD_INPUT, Result.FIRST_LOSS, Result.WORST_LOSS, Result.EPOCHS)
+)
+
+
+class Scratch(NamedTuple):
+    memory: np.ndarray
+    address: int
+
+
+_idle_scratch: list[Scratch] = []  # fresh memory would cost a fault per page on every call
+
+
+def take_scratch(size: int) -> Scratch:
+    try:
+        scratch = _idle_scratch.pop()
+        if len(scratch.memory) >= size:
+            return scratch
+    except IndexError:
+        pass
+    memory = aligned(size, np.dtype(np.uint8))
+    return Scratch(memory, memory.ctypes.data)
+
+
+def give_back(scratch: Scratch) -> None:
+    if len(scratch.memory) <= _KEPT_SCRATCH_BYTES:
+        _idle_scratch.append(scratch)
+
+
+def workers_for(threads: int | None, step_work: int, call_work: int) -> int:
+    wanted = min(step_work // _STEP_WORK_PER_WORKER, call_work // _CALL_WORK_PER_WORKER, threads or math.inf)
+    return 1 if wanted < 2 else int(min(wanted, cores.available()))
+
+
+class Course(NamedTuple):
+    """Which rows are visited, in what batches, and the work of one batch."""
+
+    orders: np.ndarray | None  # (epochs, count), or None for all rows once
+    epochs: int
+    count: int
+    batch_size: int
+    step_work: int
+
+
+def run(
+    schedule: Schedule,
+    state: np.ndarray,
+    scratch: Scratch,
+    feed: Feed,
+    course: Course,
+    settings: tuple[Any, ...],
+    outputs: Sequence[np.ndarray] = (),
+    on_steps: Callable[[int], None] | None = None,
+) -> np.ndarray:
+    """Return the results; they are incomplete if they show bad input or a loss that is not finite.
+
+    `settings` are the fields from `Job.loss_cap` on. Before each job, `on_steps` hears how many steps it will complete.
+    """
+    orders, epochs, count, batch_size, step_work = course
+    plan, workers = schedule.plan, schedule.workers
+    slabs_per_batch = -(-batch_size // plan.slab)
+    slabs_per_epoch = -(-count // batch_size) * slabs_per_batch
+    slabs_per_job = _WORK_PER_JOB * slabs_per_batch // step_work
+    if feed.staged_width:
+        slabs_per_job = min(slabs_per_job, CHUNK_VALUES // (feed.staged_width * plan.slab))
+    results = np.zeros(EPOCHS + epochs * (1 + plan.slots))
+    handles = np.array([id(output) for output in outputs], np.int64) if outputs else None
+    start, end = 0, epochs * slabs_per_epoch
+    while start < end and not results.item(BAD_INPUT) and (not on_steps or results.item(WORST_LOSS) < math.inf):
+        stop = min(start + max(1, slabs_per_job), end)
+        if feed.staged_width:
+            epoch = start // slabs_per_epoch
+            stop = min(stop, (epoch + 1) * slabs_per_epoch)
+            edges = (divmod(slab - epoch * slabs_per_epoch, slabs_per_batch) for slab in (start, stop))
+            rows = slice(*(min(count, batch * batch_size + within * plan.slab) for batch, within in edges))
+            feed.stage(rows if orders is None else orders[epoch, rows], rows.start)
+        claims = launch.new_claims(schedule.task_count) if workers > 1 else None
+        where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
+        job = Job(*where, handle(orders), *feed.fields(), handle(handles), id(results), *settings)
+        if on_steps:
+            on_steps(stop // slabs_per_batch)
+        launch.run(pack(job), state.itemsize, workers)
+        start = stop
+    return results

@@ -1,0 +1,221 @@
+"""The compiled engine against the reference, on both sides of every tile, panel, block and slab boundary."""
+
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import fastffnn
+from fastffnn import SGD, Adam, reference
+from fastffnn.compiled import running
+from fastffnn_kernels import native, planning, rules
+
+WIDTHS = [
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    15,
+    16,
+    17,
+    23,
+    24,
+    25,
+    31,
+    32,
+    33,
+    47,
+    48,
+    49,
+    63,
+    64,
+    65,
+    80,
+    97,
+    127,
+    129,
+    257,
+    530,
+]
+BATCHES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 17, 63, 95, 96, 97, 127, 128, 129, 257, 1025]
+
+
+def twins(sizes, **options):
+    nets = [module.Network(sizes, seed=1, **options) for module in (fastffnn, reference)]
+    noise = np.random.default_rng(2).normal(0, 0.02, nets[0].parameters.shape)  # so that biases are not zero
+    for net in nets:
+        net.parameters = net.parameters + noise
+    return nets
+
+
+def data(sizes, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(rows, sizes[0])), rng.random((rows, sizes[-1]))
+
+
+def assert_close(ours, theirs, dtype):
+    assert np.shape(ours) == np.shape(theirs)
+    tolerance = 2e-5 if np.dtype(dtype) == np.float32 else 1e-12
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * max(np.abs(theirs).max(), 1e-3))
+
+
+def assert_same_passes(sizes, rows, dtype, to_input=np.asarray, **options):
+    ours, theirs = twins(sizes, dtype=dtype, **options)
+    X, y = data(sizes, rows)
+    X = to_input(X)
+    assert_close(ours.predict(X), theirs.predict(X), dtype)
+    for a, b in zip(ours.loss_and_gradient(X, y), theirs.loss_and_gradient(X, y), strict=True):
+        assert_close(a, b, dtype)
+    for net in ours, theirs:
+        net.fit(X, y, epochs=2, batch_size=None, optimizer=SGD(0.01 / sizes[-1], momentum=0.5))
+    assert_close(ours.parameters, theirs.parameters, dtype)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_every_width_in_every_place(width, dtype):
+    for sizes in [width, 20, 3], [5, width, 37], [19, 70, width], [width, width, width]:
+        for rows in 1, 7, 29:
+            assert_same_passes(sizes, rows, dtype, activation="tanh")
+
+
+@pytest.mark.parametrize("rows", BATCHES)
+def test_every_batch_size(rows, dtype):
+    for sizes in [3, 16, 2], [33, 50, 70, 5], [300, 260, 17]:
+        assert_same_passes(sizes, rows, dtype, activation="tanh", output="softmax")
+
+
+@pytest.mark.parametrize("sizes", [[300, 1], [300, 3, 2], [3000, 40, 2], [1100, 300, 2]])
+@pytest.mark.parametrize("rows", [1, 30, 400])
+def test_sparse_first_layer(sizes, rows, dtype):
+    assert_same_passes(sizes, rows, dtype, lambda X: sparse.csr_array(X * (X > 1.5)), activation="tanh")
+
+
+@pytest.fixture
+def many_workers(monkeypatch):
+    """Plan for five workers however small the work is. As many run as there are cores."""
+    monkeypatch.setattr(running, "workers_for", lambda threads, *work: threads or 5)
+
+
+@pytest.fixture
+def small_slabs(monkeypatch):
+    monkeypatch.setattr(planning, "SLAB_ROWS", 150)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    sizes=st.lists(st.sampled_from(WIDTHS[1:]), min_size=2, max_size=5),
+    rows=st.integers(1, 300),
+    batch_size=st.sampled_from(BATCHES[5:]),
+    activation=st.sampled_from(["relu", "identity", "gelu", "sigmoid"]),
+    output=st.sampled_from(["identity", "softmax", "sigmoid"]),
+    optimizer=st.sampled_from([SGD(1e-3), SGD(1e-3, 0.9, True), Adam(epsilon=1e-3, weight_decay=0.1)]),
+    dropout=st.sampled_from([0, 0.3]),
+    l2=st.sampled_from([0, 0.01]),
+)
+def test_random_networks_train_as_the_reference_does(sizes, rows, batch_size, optimizer, **options):
+    ours, theirs = twins(sizes, dtype="float64", **options)
+    X, y = data(sizes, rows)
+    losses = [
+        net.fit(X, y, epochs=2, batch_size=batch_size, optimizer=optimizer, sample_weight=y[:, 0]).loss
+        for net in (ours, theirs)
+    ]
+    np.testing.assert_allclose(*losses, rtol=1e-10)
+    np.testing.assert_allclose(ours.parameters, theirs.parameters, atol=1e-10)
+    for method, arguments in ("forward", [X]), ("residuals", [X, y]):
+        for a, b in zip(getattr(ours, method)(*arguments), getattr(theirs, method)(*arguments), strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-8)
+    if sizes[-1] < 70:
+        np.testing.assert_allclose(ours.jacobian(X[:9]), theirs.jacobian(X[:9]), atol=1e-9)
+
+
+@pytest.mark.usefixtures("small_slabs", "many_workers")
+@pytest.mark.parametrize("sizes", [[4, 9, 3], [300, 260, 17]])
+@pytest.mark.parametrize("batch_size", [151, 400, None])
+@pytest.mark.parametrize("given_as", [np.float64, np.float16])
+def test_batches_of_several_slabs(sizes, batch_size, given_as):
+    ours, theirs = twins(sizes, dtype="float64", dropout=0.2, l2=0.01)
+    X, y = (array.astype(given_as) for array in data(sizes, 803))
+    losses = [net.fit(X, y, epochs=2, batch_size=batch_size, optimizer=SGD()).loss for net in (ours, theirs)]
+    assert_close(*losses, "float64")
+    assert_close(ours.parameters, theirs.parameters, "float64")
+    assert_close(ours.evaluate(X, y), theirs.evaluate(X, y), "float64")
+    assert_close(ours.predict(X), theirs.predict(X), "float64")
+
+
+@pytest.mark.usefixtures("many_workers")
+@pytest.mark.parametrize("sizes", [[4, 9, 3], [64, 100, 10], [784, 130, 10], [200, 520, 330, 270]])
+@pytest.mark.parametrize("batch_size", [1, 5, 37, 300, None])
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_threads_never_change_a_bit(sizes, batch_size, activation, dtype):
+    start = twins(sizes, dtype=dtype, activation=activation, output="softmax", dropout=0.1, l2=1e-3)[0]
+    X, y = data(sizes, min(701, 9 * (batch_size or 701) + 1))
+    results = []
+    for threads in 1, 2, 3, 5:
+        net = copy.copy(start)
+        loss = net.fit(X, y, epochs=2, batch_size=batch_size, threads=threads).loss
+        outputs = [net.predict(X[:rows], threads=threads).ravel() for rows in (1, 3, None)]
+        scores = net.evaluate(X, y, threads=threads), *net.loss_and_gradient(X, y, threads=threads)
+        results.append(np.hstack([loss, net.parameters, *outputs, *scores]))
+    assert np.isfinite(results[0]).all()
+    for result in results[1:]:
+        np.testing.assert_array_equal(result, results[0])
+
+
+def test_rubbish_in_scratch_and_padding_reaches_no_result(monkeypatch, dtype):
+    take = running.take_scratch
+
+    def poisoned(size):
+        scratch = take(size)
+        scratch[0][:size] = 0xFF  # NaN in both dtypes
+        return scratch
+
+    monkeypatch.setattr(running, "take_scratch", poisoned)
+    for sizes in [37, 3, 21, 2], [130, 70, 5]:
+        for rows in 1, 5, 40, 200:
+            assert_same_passes(sizes, rows, dtype, activation=lambda z: np.tanh(z) * (z / z), output="softmax")
+
+
+def test_a_million_rows_sum_accurately_in_float32():
+    single, double = (fastffnn.Network([2, 4, 1], activation="tanh", dtype=dtype, seed=0) for dtype in "fd")
+    X, y = np.random.default_rng(0).random((10**6, 2)), np.full(10**6, 3.0)
+    for a, b in zip(single.loss_and_gradient(X, y), double.loss_and_gradient(X, y), strict=True):
+        assert_close(a, b, "float32")
+
+
+def test_subnormal_moments_are_flushed_and_the_mode_is_put_back():
+    net = fastffnn.Network([2, 1], seed=0)
+    net.fit([[1.0, 1.0]], [5.0], epochs=1)
+    net.fit([[1.0, 0.0]], [5.0], epochs=1200)  # with no gradient, a first moment decays to 1e-56
+    assert net._checkpoint().state[1, 1] == 0  # unflushed, it would stick at the smallest subnormals
+    assert np.float32(1e-38) / np.float32(100) > 0
+
+
+def test_a_new_shape_or_form_of_input_compiles_nothing(monkeypatch):
+    def use(sizes, rows, form):
+        net = fastffnn.Network(sizes, output="softmax")
+        X = form(np.random.default_rng(0).integers(0, 3, (rows, sizes[0])).astype(float))
+        net.fit(X, np.arange(rows) % 2, epochs=1, batch_size=rows - 1)
+        return net.predict(X), net.predict(X[:1])
+
+    use([200, 300, 2], 500, np.asarray)
+    compiled_names = []
+    monkeypatch.setattr(native, "compile_module", lambda name, *_, **__: compiled_names.append(name))
+    monkeypatch.setattr(native, "compile_entry", lambda name, *_, **__: compiled_names.append(name))
+    forms = [np.asfortranarray, sparse.csr_array, np.ndarray.tolist, lambda X: X[::-1], lambda X: X.astype(">f2")]
+    for form, sizes, rows in zip(
+        forms, ([3, 2], [9, 70, 5, 2], [7, 7, 7], [90, 600, 3], [1, 1, 2]), BATCHES[3::4], strict=True
+    ):
+        assert np.isfinite(use(sizes, rows, form)[0]).all()
+    assert not compiled_names
+
+
+def test_each_built_in_rule_has_its_twin_in_the_reference():
+    assert {*rules.ACTIVATIONS, "softmax"} == set(reference.functions.ACTIVATIONS)
+    assert set(rules.LOSSES) == set(reference.functions.LOSSES)
