@@ -1,6 +1,6 @@
 """What a network is, apart from its numbers: the constructor's arguments, checked."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -32,7 +32,7 @@ class Architecture:
     def checked(
         cls, sizes: Any, activation: Any, output: Any, loss: Any, l2: Any, dropout: Any, standardize: Any, dtype: Any
     ) -> "Architecture":
-        if isinstance(sizes, str) or not isinstance(sizes, Collection):
+        if isinstance(sizes, str | bytes | Set | Mapping) or not isinstance(sizes, Collection):
             raise TypeError(f"sizes must be a list of widths from input to output, got {sizes!r}")
         widths = tuple(checks.whole_number("each of sizes", size) for size in sizes)
         if len(widths) < 2:
@@ -113,7 +113,7 @@ def _hidden_activation(value: Any) -> Rule:
 
 
 def _per_layer(argument: str, value: Any, layers: int, check: Callable[[Any], Any]) -> tuple[Any, ...]:
-    if not isinstance(value, list | tuple | np.ndarray):
+    if not isinstance(value, list | tuple) and not getattr(value, "shape", ()):
         return (check(value),) * layers
     if len(value) != layers:
         raise ValueError(f"{argument} must have one entry for each of the {layers} hidden layers, got {len(value)}")

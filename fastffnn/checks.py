@@ -9,12 +9,24 @@ from typing import Any
 import numpy as np
 
 
+class ContentError(TypeError, ValueError):
+    """An array holds text or the like. That is a wrong type, but NumPy and scikit-learn raise `ValueError` for it."""
+
+
+def _scalar(name: str, value: Any, kind: type, expected: str) -> Any:
+    if getattr(value, "shape", None) == ():  # also what `np.where` or a tensor's arithmetic makes of a number
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, kind):
+        raise TypeError(f"{name} must be {expected}, got {value!r:.80}")
+    return value
+
+
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
-    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
-        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    if type(value) is not int:
+        value = int(_scalar(name, value, Integral, "a whole number"))
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value}")
-    return int(value)
+    return value
 
 
 def optional_count(name: str, value: Any) -> int | None:
@@ -23,17 +35,18 @@ def optional_count(name: str, value: Any) -> int | None:
 
 def number(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
     """A finite number from 0 up to, but without, `below`."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    result = float(value)
+    try:
+        result = value if type(value) is float else float(_scalar(name, value, Real, "a number"))
+    except OverflowError:
+        result = math.inf
     if not 0 <= result < below or (positive and result == 0):
         limit = "finite" if below == math.inf else f"below {below:g}"
-        raise ValueError(f"{name} must be {'above 0' if positive else 'at least 0'} and {limit}, got {value}")
+        raise ValueError(f"{name} must be {'above 0' if positive else 'at least 0'} and {limit}, got {result:g}")
     return result
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 

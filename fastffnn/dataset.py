@@ -67,8 +67,7 @@ class Dataset:
         """The weighted share of rows that are right; for multi-label targets, right in every label."""
         X, y, weights = self.samples
         indices, right = class_indices(y, engine.architecture), 0.0
-        for part in slices(self.count, max(X.width, engine.architecture.sizes[-1])):
-            index = part if self.subset is None else self.subset[part]
+        for index in X.chunks(self.subset, engine.architecture.sizes[-1]):
             logits = _logits(engine, X, index, threads)
             if indices is None:
                 assert isinstance(y, Rows)
@@ -108,8 +107,9 @@ def predict(engine: Engine, X: Any, threads: int | None) -> Any:
 def predict_classes(engine: Engine, X: Any, threads: int | None) -> Any:
     rows, single = read_inputs(X, engine.architecture.sizes[0], engine.form.columns)
     indices = np.empty(rows.count, np.int64)
-    is_view = isinstance(rows.values, np.ndarray) or rows.is_sparse
-    for part in slices(rows.count, engine.architecture.sizes[-1] + (0 if is_view else rows.width)):
+    outputs = engine.architecture.sizes[-1]
+    is_view = isinstance(rows.values, np.ndarray)
+    for part in slices(rows.count, outputs) if is_view else rows.chunks(extra_width=outputs):
         indices[part] = most_probable(_logits(engine, rows, part, threads))
     labels = indices if engine.form.classes is None else engine.form.classes[indices]
     return labels[0] if single else labels
@@ -164,7 +164,8 @@ def for_training(
             raise ValueError(
                 f"validation must be (X, y), (X, y, sample_weight) or a fraction, got {len(validation)} items"
             )
-        given = read_samples(architecture, form, *validation, prefix="validation ")[0]
+        X_held, y_held, weights_held = (*validation, None)[:3]
+        given = read_samples(architecture, form, X_held, y_held, weights_held, "validation ")[0]
         held_out = _normalised(given, name="validation sample_weight")
     if class_weight is not None:
         indices = class_indices(targets, architecture)

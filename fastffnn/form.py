@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .rows import Rows, slices
+from .rows import Rows
 
 
 class Scaling(NamedTuple):
@@ -31,9 +31,9 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, table: Rows, subset: np.ndarray | None = None) -> "Spread":
-        parts = slices(table.count if subset is None else len(subset), table.width)
+        summarise = cls._of_sparse if table.is_sparse else cls._of
         with np.errstate(all="ignore"):
-            spread = reduce(cls.merge, (cls._of(table.dense(p if subset is None else subset[p])) for p in parts))
+            spread = reduce(cls.merge, (summarise(table.take(index)) for index in table.chunks(subset)))
         if not np.isfinite(spread.squares).all():
             table.check_finite(np.dtype(np.float64))
             raise ValueError(f"{table.name} must have a finite variance to be standardised, got values too large")
@@ -46,6 +46,21 @@ class Spread(NamedTuple):
         offset = centred.mean(axis=0)
         centred -= offset
         return cls(len(values), values[0] + offset, np.einsum("ij,ij->j", centred, centred))
+
+    @classmethod
+    def _of_sparse(cls, matrix: Any) -> "Spread":
+        """The time goes with the stored values: all of a column's zeros are one term."""
+        entries, (rows, width) = matrix.tocoo(copy=True), matrix.shape
+        entries.sum_duplicates()
+        zeros = rows - np.bincount(entries.col, minlength=width)
+
+        def total(centre: np.ndarray, power: int) -> np.ndarray:
+            stored = np.bincount(entries.col, (entries.data - centre[entries.col]) ** power, width)
+            return stored + zeros * (-centre) ** power
+
+        first = matrix[:1].toarray()[0]
+        mean = first + total(first, 1) / rows
+        return cls(rows, mean, total(mean, 2))
 
     def merge(self, other: "Spread") -> "Spread":
         rows, gap = self.rows + other.rows, other.mean - self.mean

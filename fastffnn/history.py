@@ -37,6 +37,9 @@ class History:
         losses = self.loss + self.validation_loss
         spans_decades = losses and 0 < 30 * min(losses) < max(losses)
         ax.set(xlabel="epoch", ylabel="loss", yscale="log" if spans_decades else "linear")
-        ax.xaxis.get_major_locator().set_params(integer=True)
-        ax.legend(handles=lines, loc="center right" if self.validation_accuracy else "upper right")
+        ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        if self.validation_accuracy:  # a legend cannot dodge the curves of a second axis, so it goes above them
+            ax.legend(handles=lines, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        else:
+            ax.legend()
         return ax

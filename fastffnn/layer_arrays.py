@@ -29,6 +29,8 @@ class LayerArrays(list[np.ndarray]):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         chosen = range(len(self))[index]
+        if isinstance(chosen, range) and not np.iterable(value):
+            raise TypeError(f"{self._name} must be a list of arrays, one per layer, got {type(value).__name__}")
         layers, values = (chosen, list(value)) if isinstance(chosen, range) else ([chosen], [value])
         if len(values) != len(layers):
             raise ValueError(f"{self._name} must have {len(layers)} arrays, one per layer, got {len(values)}")

@@ -2,12 +2,14 @@
 
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
+
+from .checks import ContentError
 
 CHUNK_VALUES = 1 << 20  # 8 MiB in float64: small beside the scratch limit, large beside a call's overhead
 Index = slice | np.ndarray
@@ -35,11 +37,11 @@ class Rows:
         part = self.take(index, dtype)
         return part.toarray() if self.is_sparse else part
 
-    def chunks(self, subset: np.ndarray | None = None) -> Iterator[Index]:
-        """Indices that cover all the rows, or those in `subset`."""
+    def chunks(self, subset: np.ndarray | None = None, extra_width: int = 0) -> Iterator[Index]:
+        """Indices that cover all the rows, or those in `subset`, with room for `extra_width` results per row."""
         count = self.count if subset is None else len(subset)
         values_per_row = self.values.nnz // max(1, self.count) + 1 if self.is_sparse else self.width
-        for part in slices(count, values_per_row):
+        for part in slices(count, values_per_row + extra_width):
             yield part if subset is None else subset[part]
 
     def for_random_access(self, dtype: Any) -> "Rows":
@@ -63,7 +65,7 @@ class Rows:
         """Raise for the first value that is not finite once it is scaled and converted."""
         for index in slices(self.count, self.width) if scaling else self.chunks():
             assert isinstance(index, slice)
-            given = self.dense(index) if scaling else self.take(index)
+            given: Any = self.dense(index) if scaling else self.take(index)
             entries = given.tocoo() if is_sparse(given) else None
             values = given if entries is None else entries.data
             with np.errstate(all="ignore"):
@@ -89,7 +91,7 @@ def is_sparse(value: Any) -> bool:
 
 
 def _is_pandas(value: Any) -> bool:
-    return hasattr(value, "iloc")
+    return hasattr(type(value), "iloc")
 
 
 def _is_mapped(array: Any) -> bool:
@@ -99,17 +101,33 @@ def _is_mapped(array: Any) -> bool:
 
 
 def column_names(value: Any) -> tuple[Any, ...] | None:
-    """The names of a DataFrame's columns, as values that a file can hold."""
-    if not (hasattr(value, "columns") and hasattr(value, "to_numpy")):
+    """The names of the columns of a DataFrame or an Arrow table, as values that a file can hold."""
+    if type(value) is np.ndarray:
         return None
-    names = value.columns.tolist() if _is_pandas(value) else value.columns
+    if _is_pandas(value):
+        return _plain(value.columns.tolist()) if value.ndim == 2 else None
+    if hasattr(value, "column_names"):
+        return _plain(value.column_names)
+    return _plain(value.columns) if hasattr(value, "columns") and hasattr(value, "to_numpy") else None
+
+
+def _plain(names: Any) -> tuple[Any, ...]:
     return tuple(name if type(name) in (str, int) else str(name) for name in names)
+
+
+def _is_named_row(value: Any, expected: tuple[Any, ...]) -> bool:
+    """Whether this is a Series such as `frame.iloc[0]`, whose index is the frame's columns and not row labels."""
+    is_series = _is_pandas(value) and value.ndim == 1
+    return is_series and len(expected) > 1 and all(type(name) is str and name in value.index for name in expected)
 
 
 def select_columns(name: str, value: Any, expected: tuple[Any, ...] | None) -> Any:
     """Put a DataFrame's columns in the order that the first `fit` saw, and drop any others."""
-    found = column_names(value) if expected else None
-    if found is None or expected is None or found == expected:
+    if not expected:
+        return value
+    is_row = _is_named_row(value, expected)
+    found = _plain(value.index) if is_row else column_names(value)
+    if found is None or found == expected:
         return value
     positions = {column: position for position, column in enumerate(found)}
     if missing := [column for column in expected if column not in positions]:
@@ -117,18 +135,21 @@ def select_columns(name: str, value: Any, expected: tuple[Any, ...] | None) -> A
     wanted = set(expected)
     if len(wanted) < len(expected) or sum(column in wanted for column in found) > len(wanted):
         raise ValueError(f"{name} cannot be matched by column name, because some names occur twice")
-    return (value.iloc if _is_pandas(value) else value)[:, [positions[column] for column in expected]]
+    order = [positions[column] for column in expected]
+    if _is_pandas(value):
+        return value.iloc[order] if is_row else value.iloc[:, order]
+    return value.select(order) if hasattr(value, "column_names") else value[:, order]
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
     """A plain array of any dtype, without a copy where there is no need for one."""
     if type(value) is np.ndarray:
         return value
-    if value is None:
-        raise TypeError(f"{name} must be an array, got None")
+    if value is None or isinstance(value, Iterator | Mapping | Set):
+        raise TypeError(f"{name} must be an array or a list, got {type(value).__name__}")
     if hasattr(value, "mask") and not callable(value.mask) and np.ma.is_masked(value):
         raise ValueError(f"{name} must have no missing values, got masked ones")
-    if hasattr(value, "detach"):  # a tensor that tracks gradients, or of a half type that NumPy lacks
+    if hasattr(type(value), "detach"):  # a tensor that tracks gradients, or of a half type that NumPy lacks
         value = value.detach()
         value = value.float() if "bfloat" in str(value.dtype) else value
     try:
@@ -156,13 +177,13 @@ def _as_numbers(name: str, values: Any) -> np.ndarray:
         if values.dtype.kind in "biuf" or np.can_cast(values.dtype, np.float64):
             return values
         kind = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}.get(values.dtype.kind, "other values")
-        raise TypeError(f"{name} must hold real numbers, got {kind} of dtype {values.dtype}")
+        raise ContentError(f"{name} must hold real numbers, got {kind} of dtype {values.dtype}")
     real = Real | Decimal | np.bool_
     if not all(issubclass(kind, real) for kind in set(map(type, values.flat))):
         for value in values.flat:
             if not isinstance(value, real) and (isinstance(value, np.ndarray) or not is_missing(value)):
                 kind = "text" if isinstance(value, str | bytes) else type(value).__name__
-                raise TypeError(f"{name} must hold real numbers, got {kind}: {value!r:.40}")
+                raise ContentError(f"{name} must hold real numbers, got {kind}: {value!r:.40}")
         values = np.array([value if isinstance(value, real) else np.nan for value in values.flat]).reshape(values.shape)
     try:
         return values.astype(np.float64)
@@ -188,8 +209,9 @@ def as_table(name: str, value: Any) -> Any:
 
 def as_rows(name: str, table: Any) -> Rows:
     """Check the dtype of a 2-D result of `as_table`."""
-    if isinstance(table, np.ndarray) and table.dtype.kind not in "biuf" and table.size <= CHUNK_VALUES:
-        table = _as_numbers(name, table)
+    if isinstance(table, np.ndarray) and table.dtype.kind not in "biuf":
+        is_converted_later = table.dtype == object and table.size > CHUNK_VALUES
+        table = table if is_converted_later else _as_numbers(name, table)
     return Rows(name, table)
 
 

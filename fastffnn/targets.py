@@ -1,6 +1,5 @@
 """From `y`, sample weights and class weights as users give them to what an engine reads."""
 
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -23,7 +22,7 @@ def read_targets(
     if form.target_columns and getattr(y, "shape", ())[1:] != (1,):
         y = select_columns(name, y, form.target_columns)
     table = as_table(name, y)
-    if single and len(table.shape) < 2:
+    if (single and table.ndim == 1) or (count == 1 and table.ndim == 0):
         table = table.reshape(1, -1)
     if outputs > 1 and table.shape == (count, outputs):
         if classes is None and architecture.class_count:
@@ -37,7 +36,7 @@ def read_targets(
     column = (table.toarray() if is_sparse(table) else table).reshape(count)
     if not architecture.class_count:
         if outputs > 1 or _is_text(column):
-            kind, got = (ValueError, "one value per sample") if outputs > 1 else (TypeError, "text")
+            kind, got = (ValueError, "one value per sample") if outputs > 1 else (checks.ContentError, "text")
             raise kind(
                 f"{name} must be numbers of shape ({count}, {outputs}), got {got}; "
                 'class labels need output="softmax" or "sigmoid"'
@@ -69,11 +68,11 @@ def _read_labels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's class index (for one unit, its target) and the classes."""
     count, one_unit = architecture.class_count, architecture.sizes[-1] == 1
-    if column.dtype == object and len(column) and isinstance(column[0], Real | np.bool_):
+    if column.dtype.kind == "O" and len(column) and isinstance(column[0], Real | np.bool_):
         column = _typed(name, column.tolist())
     if column.dtype.kind in "biuf" and (classes is None or classes.tolist() == list(range(count))):
-        indices = column if one_unit else _whole(column)
-        if indices is not None and 0 <= indices.min() <= indices.max() <= count - 1:
+        indices = _fractions(column) if one_unit else _indices(column, count)
+        if indices is not None:
             if classes is None:
                 classes = np.arange(count).astype(bool if column.dtype == bool and count == 2 else int)
             return indices, classes
@@ -88,33 +87,50 @@ def _read_labels(
     return _positions(name, found.tolist(), classes)[inverse], classes
 
 
-def _whole(column: np.ndarray) -> np.ndarray | None:
+def _fractions(column: np.ndarray) -> np.ndarray | None:
+    return column if 0 <= column.min() <= column.max() <= 1 else None
+
+
+def _indices(column: np.ndarray, count: int) -> np.ndarray | None:
+    """Whole numbers below `count`, as a copy, so that an engine can trust them whatever becomes of `y`."""
     if column.dtype.kind != "f":
-        return column.astype(np.int64, copy=False)
-    with np.errstate(invalid="ignore"):
         indices = column.astype(np.int64)
-    return indices if np.array_equal(indices, column) else None
+    else:
+        with np.errstate(invalid="ignore"):
+            indices = column.astype(np.int64)
+        if not np.array_equal(indices, column):
+            return None
+    unsigned = indices.view(np.uint64)  # negative numbers become the largest
+    return indices if unsigned.item(unsigned.argmax()) < count else None
 
 
 def _typed(name: str, labels: list[Any]) -> np.ndarray:
     kinds = set(map(type, labels))
-    if any(all(issubclass(kind, family) for kind in kinds) for family in (str, bytes, Real | np.bool_)):
-        return np.array(labels)
+    if all(issubclass(kind, str) for kind in kinds):
+        return np.array([str.__str__(label) for label in labels])  # NumPy garbles the members of a text Enum
+    if any(all(issubclass(kind, family) for kind in kinds) for family in (bytes, Real | np.bool_)):
+        array = np.array(labels)
+        if array.dtype == object:
+            raise ValueError(f"{name} must hold labels that fit 64 bits, got {_some(array)}")
+        return array
     if any(map(is_missing, labels)):
         raise ValueError(f"{name} must have a label for every row, got NaN or a missing value")
-    raise TypeError(f"{name} must be all numbers or all text, got {sorted(kind.__name__ for kind in kinds)}")
+    raise checks.ContentError(f"{name} must be all numbers or all text, got {sorted(kind.__name__ for kind in kinds)}")
 
 
 def _distinct(name: str, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's place among them."""
     if column.dtype.kind in "OT":  # hashing beats sorting Python strings tenfold
         labels = column.tolist()
-        distinct = list(set(labels))
+        try:
+            distinct = list(set(labels))
+        except TypeError as error:
+            raise checks.ContentError(f"{name} must hold one label per row, got an {error}") from None
         found, order = np.unique(_typed(name, distinct), return_inverse=True)
         places = dict(zip(distinct, order.tolist(), strict=True))
         return found, np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
     if column.dtype.kind not in "biufUS":
-        raise TypeError(f"{name} must hold real numbers or text as labels, got dtype {column.dtype}")
+        raise checks.ContentError(f"{name} must hold real numbers or text as labels, got dtype {column.dtype}")
     found = np.unique(np.concatenate([np.unique(column[part]) for part in slices(len(column), 8)]))
     if found.dtype.kind == "f" and not np.isfinite(found).all():
         raise ValueError(f"{name} must have a label for every row, got NaN, infinity or a missing value")
@@ -166,12 +182,12 @@ def weight_of_classes(class_weight: Any, classes: np.ndarray, counts: np.ndarray
     """One weight per class, given the number of training rows in each."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
-    if not isinstance(class_weight, Mapping):
+    if not hasattr(class_weight, "items"):  # a Series will do
         kind = ValueError if isinstance(class_weight, str) else TypeError
         raise kind(f'class_weight must be "balanced" or a mapping from label to weight, got {class_weight!r}')
     weights = np.ones(len(classes))
-    given = [checks.number("each class_weight", weight) for weight in class_weight.values()]
-    weights[_positions("class_weight", list(class_weight), classes)] = given
+    given = {label: checks.number("each class_weight", weight) for label, weight in class_weight.items()}
+    weights[_positions("class_weight", list(given), classes)] = list(given.values())
     return weights
 
 

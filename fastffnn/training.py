@@ -17,7 +17,9 @@ from .progress import Progress
 
 _DIVERGENCE = 1e6  # times the larger of 1 and the first loss
 _STILL_SOUND = 10.0  # the same, for weights that are worth going back to
-_SUSPICIOUS_VALUE = 1e3  # a parameter or moment beyond this has the last step checked by one more pass
+# The last step is checked by one more pass if the largest parameter has grown to this many times the larger of 1 and
+# what it was. Sound training seldom does that twice in a network's life, so the pass costs next to nothing.
+_SUSPICIOUS_GROWTH = 3.0
 # Short epochs share a call of the engine, up to about 20 ms of work or 2 MiB of row numbers.
 _PRODUCTS_PER_CALL, _ROWS_PER_CALL = 1 << 30, 1 << 18
 
@@ -64,16 +66,11 @@ class Training:
     """One call of `fit`."""
 
     def __init__(self, engine: Engine, life: Life, data: Data, validation: Data | None, settings: Settings) -> None:
-        self._engine, self._life, self._data, self._validation, self._settings = (
-            engine,
-            life,
-            data,
-            validation,
-            settings,
-        )
+        self._engine, self._life, self._settings = engine, life, settings
+        self._data, self._validation = data, validation
         self._history = History()
         self._progress = Progress(settings.epochs, self._history, settings.progress)
-        self._sound = self._snapshot()
+        self._initial = self._sound = self._snapshot()
         self._best: _Snapshot | None = None
         self._baseline = 0.0  # the larger of 1 and the first loss, once there is one
 
@@ -89,14 +86,17 @@ class Training:
                 self._minimise()
             else:
                 self._descend(optimizer)
-        except (ValueError, TypeError):
+        except Exception:
             if not self._history.loss:  # the first epoch reads every row, so it is where bad ones are found
-                self._restore(self._sound)
+                self._restore(self._initial)
+            raise
+        except BaseException:  # Ctrl-C may come between a fatal step and its check
+            if not np.isfinite(engine.state).all():
+                self._go_back()
             raise
         finally:
             if self._best is not None:
-                engine.state[:], engine.steps = self._best.state, self._best.steps
-                engine.use_form(form)
+                self._restore(self._best._replace(epochs=max(life.epochs, self._best.epochs)))
             self._progress.close()
         return self._history
 
@@ -109,13 +109,45 @@ class Training:
         engine.state[:], engine.steps, form, life.epochs, life.optimizer = snapshot
         engine.use_form(form)
 
+    def _go_back(self) -> None:
+        """To sound weights. Even the best epoch may not be: the first is the best whatever its last step did."""
+        is_unproven = self._best is not None and self._best.epochs > self._sound.epochs
+        if is_unproven and abs(min(self._history.validation_loss)) > _STILL_SOUND * self._baseline:
+            self._best = None
+        self._restore(self._sound)
+
+    def _is_within_limit(self, loss: float) -> bool:
+        if not math.isfinite(loss):
+            return False
+        if abs(loss) > _DIVERGENCE * self._baseline:
+            # The first batch may have been no guide: its weights all zero, or its targets small beside the others.
+            current = self._snapshot()
+            self._restore(self._initial._replace(form=current.form))
+            try:
+                self._baseline = max(self._baseline, abs(self._data.loss(self._engine, self._settings.threads)))
+            finally:
+                self._restore(current)
+        return abs(loss) <= _DIVERGENCE * self._baseline
+
     def _check(self, loss: float) -> None:
-        if not abs(loss) <= _DIVERGENCE * self._baseline or not math.isfinite(loss):
-            self._restore(self._sound)
+        if not self._is_within_limit(loss):
+            self._go_back()
             raise FloatingPointError(
                 f"training diverged: the loss reached {loss:.3g}. The network is back at weights from before that. "
                 "Try a lower learning_rate, or standardize=True if inputs or targets are far from unit scale."
             )
+
+    def _learning_rates(self, optimizer: SGD | Adam, count: int) -> np.ndarray:
+        rate, epochs = optimizer.learning_rate, range(self._life.epochs, self._life.epochs + count)
+        if not callable(rate):
+            return np.array([rate] * count)
+        rates = [rate(epoch) for epoch in epochs]
+        try:
+            return np.array([checks.number(f"learning_rate({e})", r) for e, r in zip(epochs, rates, strict=True)])
+        except (TypeError, ValueError):  # as any refused setting does, it leaves the network as it was
+            self._best = None
+            self._restore(self._initial)
+            raise
 
     def _descend(self, optimizer: SGD | Adam) -> None:
         engine, life, data, settings = self._engine, self._life, self._data, self._settings
@@ -125,7 +157,7 @@ class Training:
             span = max(1, rows // data.count)
         for done in range(0, settings.epochs, span):
             count = min(span, settings.epochs - done)
-            rates = _learning_rates(optimizer, life.epochs, count)
+            rates = self._learning_rates(optimizer, count)
             passes = Passes(rates, settings.batch_size, settings.shuffle, descent, life.key, life.epochs)
             start = self._snapshot() if done else self._sound
             losses = data.descend(engine, passes, settings.threads, self._progress.update)
@@ -142,19 +174,24 @@ class Training:
     def _check_last_step(self) -> None:
         """Losses are taken before each step, so none has yet shown what the last one did."""
         state = self._engine.state
-        largest = float(state.max())
-        if not math.isfinite(largest):
-            self._check(largest)
-        if max(largest, -float(state[0].min())) > _SUSPICIOUS_VALUE:
-            self._check(self._data.loss(self._engine, self._settings.threads))
+        highest = state.item(state.argmax())  # it finds NaN as `max` does, in a fraction of the time
+        if not math.isfinite(highest):
+            self._check(highest)
+        largest = _largest(state[0])
+        if largest <= _SUSPICIOUS_GROWTH or largest <= _SUSPICIOUS_GROWTH * _largest(self._initial.state[0]):
+            return
+        self._check(self._data.loss(self._engine, self._settings.threads) if math.isfinite(largest) else largest)
 
     def _minimise(self) -> None:
         engine, threads = self._engine, self._settings.threads
         minimize = checks.require("scipy.optimize", "sklearn").minimize
         accepted = engine.flatten(engine.state[0]).astype(np.float64)
         objectives: list[float] = []  # at the start, then after each iteration
+        is_trial = False  # whether the engine holds a point that the line search has not accepted
 
         def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal is_trial
+            is_trial = True
             with np.errstate(all="ignore"):
                 engine.assign(engine.state[0], parameters)
                 loss, gradient = self._data.gradient(engine, threads)
@@ -169,8 +206,10 @@ class Training:
             return loss, gradient.astype(np.float64)
 
         def iterated(intermediate_result: Any) -> None:
+            nonlocal is_trial
             accepted[:] = intermediate_result.x
             engine.assign(engine.state[0], accepted)
+            is_trial = False
             objectives.append(float(intermediate_result.fun))
             if self._end_epochs([objectives[-2]]):
                 raise StopIteration
@@ -179,13 +218,15 @@ class Training:
         try:
             minimize(objective, accepted.copy(), jac=True, method="L-BFGS-B", callback=iterated, options=options)
         finally:
-            engine.assign(engine.state[0], accepted)
+            if is_trial:
+                engine.assign(engine.state[0], accepted)
         if not self._history.loss:
             self._end_epochs(objectives)
 
     def _end_epochs(self, objectives: list[float]) -> bool:
         """Record finished epochs, and say whether to stop."""
         engine, history, settings, stop = self._engine, self._history, self._settings, False
+        self._life.epochs += len(objectives)
         if self._validation is not None:
             loss = self._validation.loss(engine, settings.threads)
             if not math.isfinite(loss):
@@ -198,14 +239,10 @@ class Training:
                 self._best = self._snapshot() if settings.patience else None
             stop = len(history.loss) - history.best_epoch == settings.patience
         history.loss += objectives
-        self._life.epochs += len(objectives)
         self._progress.update()
         answer = settings.callback and settings.callback(history)
         return stop or answer is True or answer is np.True_
 
 
-def _learning_rates(optimizer: SGD | Adam, first: int, count: int) -> np.ndarray:
-    rate = optimizer.learning_rate
-    if not callable(rate):
-        return np.array([rate] * count)
-    return np.array([checks.number(f"learning_rate({epoch})", rate(epoch)) for epoch in range(first, first + count)])
+def _largest(values: np.ndarray) -> float:
+    return max(values.item(values.argmax()), -values.item(values.argmin()))

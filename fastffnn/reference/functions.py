@@ -35,8 +35,8 @@ ACTIVATIONS = {
     "sigmoid": Activation(sigmoid, lambda z: sigmoid(z) * sigmoid(-z)),
     "tanh": Activation(np.tanh, lambda z: 1 - np.tanh(z) ** 2),
     "relu": Activation(lambda z: np.maximum(z, 0), lambda z: z > 0),
-    "leaky_relu": Activation(lambda z: np.maximum(z, z / 100), lambda z: np.where(z > 0, 1, z.dtype.type(0.01))),
-    "elu": Activation(lambda z: np.where(z > 0, z, np.expm1(z)), lambda z: np.exp(np.minimum(z, 0))),
+    "leaky_relu": Activation(lambda z: np.maximum(z, z / 100), lambda z: np.maximum(z > 0, 0.01, dtype=z.dtype)),
+    "elu": Activation(lambda z: np.maximum(z, 0) + np.expm1(np.minimum(z, 0)), lambda z: np.exp(np.minimum(z, 0))),
     "softplus": Activation(lambda z: np.logaddexp(0, z), sigmoid),
     "silu": Activation(lambda z: z * sigmoid(z), lambda z: sigmoid(z) * (1 + z * sigmoid(-z))),
     "gelu": Activation(
