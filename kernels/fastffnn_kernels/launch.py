@@ -44,7 +44,7 @@ def _team(itemsize: int) -> Callable[[int, int], None]:
             _call_address(address, job, np.int64(worker), workers)
 
     cores.start_threading_layer()
-    team = native.compile_entry("team", run_team, _THREE_INTEGERS, nogil=True, parallel=True, _nrt=True)
+    team = native.compile_entry("team", run_team, _THREE_INTEGERS, nogil=True, parallel=True)
     address = native.address_of(_worker(itemsize))
     return lambda job, workers: team(address, job, workers)
 

@@ -1,11 +1,11 @@
 """The microkernels: blocks of a matrix product that are summed in registers.
 
-Each computes `c = max(a @ b + start, floor)`. `start` has its own row stride: 0 for a bias, or that of `c` to go on with
-a sum. Rows of `b`, `c` and `start` are padded to whole vectors. An element's sum never depends on the tile around it.
+Each computes `c = max(a @ b + start, floor)`. `start` has its own row stride: 0 for a bias, or that of `c` to go on
+with a sum. Rows of `b`, `c` and `start` are padded to whole vectors. No element's sum depends on the tile around it.
 """
 
 from . import target
-from .routines import cases, routine, when
+from .routines import cases, routine
 from .vectors import Value, Variable, first_lanes, loop, where
 
 MOST_VECTORS = 4 if target.REGISTERS == 32 else 3
@@ -100,17 +100,16 @@ def dots(
     A tile's width counts columns here. It has one row or the most, and `start` is one row.
     """
     lanes = _lanes(a)
-    whole = depth & -lanes
+    last = (depth - 1) & -lanes
     for key in cases(shape, [rows * SHAPE + width for width in _WIDTHS for rows in (1, MOST_ROWS[width])]):
         rows, width = divmod(key, SHAPE)
         with loop(0, across * width, width) as left, loop(0, count * rows, rows) as top:
             sums = _zeros(a, rows, width)
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
             b_rows = [b + (left + j) * b_stride for j in range(width)]
-            with loop(0, whole, lanes) as k:
+            with loop(0, last, lanes) as k:
                 _add_products(sums, a_rows, b_rows, k, None)
-            with when(whole < depth):
-                _add_products(sums, a_rows, b_rows, whole, first_lanes(depth - whole, lanes))
+            _add_products(sums, a_rows, b_rows, last, first_lanes(depth - last, lanes))
             totals = _sum_lanes([total.get() for row_sums in sums for total in row_sums])
             for i in range(rows):
                 row = totals.shuffle(range(i * width, (i + 1) * width)) + (start + left).load(width)
