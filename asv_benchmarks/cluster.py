@@ -29,7 +29,6 @@ def _chunk(index: int) -> np.ndarray:
 
 
 def _labels(index: int) -> np.ndarray:
-    """`_chunk` begins its stream anew for each chunk, so the labels need all of it."""
     return _chunk(index)[:, : SIZES[-1]].argmax(axis=1)
 
 
@@ -51,7 +50,7 @@ def _timed_fit(workers: int, X: Any, y: Any, epochs: int) -> float:
             memory_limit=WORKER_BYTES,
             host="127.0.0.1",
             dashboard_address=None,
-            silence_logs=logging.ERROR,
+            silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster) as client,
     ):
@@ -117,7 +116,7 @@ def accuracy(epochs: int, seeds: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    modes = {"scaling": (scaling, 2), "accuracy": (accuracy, 3)}
+    modes = {"scaling": (scaling, 3), "accuracy": (accuracy, 3)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", nargs="?", choices=modes, default="scaling")
     parser.add_argument("--epochs", type=int)

@@ -66,11 +66,15 @@ def train_epoch(
     for done in range(0, len(rounds), _ROUNDS_PER_GRAPH):
         graph = Graph()
         latest = graph.constant(outcome)
-        for stretch, turns in rounds[done : done + _ROUNDS_PER_GRAPH]:
-            ends = [
-                graph.add(_take_turn, latest, pieces[shard * layout.stretches + stretch], turn, shard=shard)
-                for shard, turn in enumerate(turns)
-            ]
+        for i in range(done, min(done + _ROUNDS_PER_GRAPH, len(rounds))):
+            (stretch, turns), following = rounds[i], rounds[min(i + 1, len(rounds) - 1)][0]
+            ends = []
+            for shard, turn in enumerate(turns):
+                own = shard * layout.stretches
+                end = graph.add(_take_turn, latest, pieces[own + stretch], turn, shard=shard)
+                if following != stretch and layout.shards > 1:
+                    end = graph.add(_read_ahead, end, pieces[own + following], shard=shard)
+                ends.append(end)
             latest = graph.add(_average, latest, *ends, shard=0)
         [outcome] = scheduler.run(graph, [latest])
         report(epoch + outcome.rows / layout.rows)
@@ -105,6 +109,14 @@ def _take_turn(start: Outcome, piece: Part | Stored, turn: Turn) -> Outcome:
     losses = engine.train(part.samples(), epochs, turn.descent, turn.threads)
     replica = start.replica._replace(state=flat_state(engine, len(start.replica.state)), steps=engine.steps)
     return Outcome(replica, count, count * np.concatenate([losses.data, losses.penalty]), losses.first, losses.worst)
+
+
+def _read_ahead(end: Outcome, piece: Part | Stored) -> Outcome:
+    """Has all workers read their next piece from disk at once.
+
+    A worker sends nothing while it reads, so after the averaging one would hold up the others for about 30 ms.
+    """
+    return end
 
 
 @np.errstate(all="ignore")  # divergence shows in the losses

@@ -59,7 +59,9 @@ def deal(graph: Graph, parts: list[TaskRef], counts: list[int], layout: Layout, 
         if len(pieces) == 1:
             return [graph.add(_piece, folder, *sources, shard=home)]
         passes = math.ceil(math.log(len(pieces), _FAN_OUT))
-        fan_out = min(len(pieces), math.ceil(len(pieces) ** (1 / passes)))
+        fan_out, shards = math.ceil(len(pieces) ** (1 / passes)), last_shard - shard + 1
+        if shards < fan_out:  # with borders between the shards, a row crosses the network once
+            fan_out = min(len(pieces), fan_out + -fan_out % shards)
         borders = [pieces.start + len(pieces) * i // fan_out for i in range(fan_out + 1)]
         groups = _groups(sizes, layout.piece_rows)
         splits = [graph.add(_split, layout, borders, folder, *sources[group], shard=home) for group in groups]
