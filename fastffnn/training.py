@@ -51,6 +51,10 @@ class _Snapshot(NamedTuple):
     optimizer: Optimizer | None
 
 
+def epochs_per_call(engine: Engine, rows: int) -> int:
+    return max(1, min(_ROWS_PER_CALL, _PRODUCTS_PER_CALL // engine.architecture.parameter_count) // rows)
+
+
 def add_l2(engine: Engine, loss: float, gradient: np.ndarray, l2: float) -> float:
     """Add the L2 term to a flat gradient, in place, and return the loss with it."""
     start = 0
@@ -153,8 +157,7 @@ class Training:
         engine, life, data, settings = self._engine, self._life, self._data, self._settings
         descent, span = optimizer.descent(engine.architecture.l2), 1
         if self._validation is None and settings.callback is None:
-            rows = min(_ROWS_PER_CALL, _PRODUCTS_PER_CALL // engine.architecture.parameter_count)
-            span = max(1, rows // data.count)
+            span = epochs_per_call(engine, data.count)
         for done in range(0, settings.epochs, span):
             count = min(span, settings.epochs - done)
             rates = self._learning_rates(optimizer, count)

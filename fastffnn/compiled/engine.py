@@ -188,7 +188,7 @@ class CompiledEngine(Engine):
 
         def on_steps(steps: int) -> None:
             if report and self.steps > first_step:
-                report((self.steps - first_step) / -(-course.count // course.batch_size))
+                report((self.steps - first_step) / -(-course.rows // course.batch_size))
             self.steps = first_step + steps  # ahead of the job, because Ctrl-C arrives as it returns
 
         scratch, settings = running.take_scratch(schedule.scratch_bytes), self._settings(epochs, descent)
@@ -197,6 +197,6 @@ class CompiledEngine(Engine):
         self._check(results, samples)
         if not results.item(WORST_LOSS) < math.inf:  # the run ended early, and bad rows are the better explanation
             self.check_finite(samples.X, samples.y)
-        sums = results[EPOCHS:].reshape(course.epochs, -1) / course.count
+        sums = results[EPOCHS:].reshape(course.epochs, -1) / course.rows
         penalty = sums[:, 1:].sum(axis=1) if schedule.plan.slots else np.zeros(course.epochs)
         return Losses(sums[:, 0], penalty, results.item(FIRST_LOSS), results.item(WORST_LOSS))

@@ -35,7 +35,8 @@ class Feed:
         X, y, self._weights = self._samples = samples
         self.count, self._dtype, self._scalings = X.count, dtype, scalings
         self.is_sparse = X.is_sparse and scalings[0] is None  # centring leaves no zeros
-        self._X, self._indices, self._pointers = _csr_arrays(X, dtype) if self.is_sparse else (_in_place(X), None, None)
+        arrays: Any = _csr_arrays(X, dtype) if self.is_sparse else (_in_place(X), None, None)
+        self._X, self._indices, self._pointers = arrays
         self._y = _in_place(y) if isinstance(y, Rows) else y
         self._X_origin, self._y_origin = 0 if self._X is None else -1, 0 if self._y is None else -1
         # Values per row that have to be converted.
@@ -67,7 +68,7 @@ def _csr_arrays(X: Rows, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.nd
     if (
         len(pointers) != X.count + 1
         or not 0 <= used.start <= used.stop <= min(len(values), len(indices))
-        or (pointers[1:] < pointers[:-1]).any()
+        or np.less(pointers[1:], pointers[:-1]).any()
         or not 0 <= indices[used].min(initial=0) <= indices[used].max(initial=0) < X.width
     ):
         raise ValueError(f"{X.name} must be a valid sparse matrix, got indices outside its shape")

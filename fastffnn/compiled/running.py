@@ -56,9 +56,9 @@ def workers_for(threads: int | None, step_work: int, call_work: int) -> int:
 class Course(NamedTuple):
     """Which rows are visited, in what batches, and the work of one batch."""
 
-    orders: np.ndarray | None  # (epochs, count), or None for all rows once
+    orders: np.ndarray | None  # (epochs, rows), or None for all rows once
     epochs: int
-    count: int
+    rows: int  # in an epoch
     batch_size: int
     step_work: int
 
@@ -97,9 +97,9 @@ def run(
             feed.stage(rows if orders is None else orders[epoch, rows], rows.start)
         claims = launch.new_claims(schedule.task_count) if workers > 1 else None
         where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
-        job = Job(*where, handle(orders), *feed.fields(), handle(handles), id(results), *settings)
+        fields: Any = *where, handle(orders), *feed.fields(), handle(handles), id(results), *settings
         if on_steps:
             on_steps(stop // slabs_per_batch)
-        launch.run(pack(job), state.itemsize, workers)
+        launch.run(pack(Job(*fields)), state.itemsize, workers)
         start = stop
     return results

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fastffnn_kernels.twister import shuffle_epochs
+
 from ..engine import Engine
-from .twister import shuffle_epochs
 
 _ROWS_WORTH_COMPILED_SHUFFLES = 4096  # reading a generator's state takes as long as NumPy's shuffle of 3,000 rows
 _per_thread = threading.local()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine import Epochs, Samples
-from ..training import _PRODUCTS_PER_CALL, _ROWS_PER_CALL
+from ..training import epochs_per_call
 from .inputs import require_some_weight
 from .networks import Binding
 from .randomness import Shuffler
@@ -81,7 +81,7 @@ class StochasticRun:
             require_some_weight(weights[rows], "training")
             engine.check_finite(self._samples.X, self._samples.y)  # it may never read some of the rows
         elif epochs > 1 and self._validation is None and settings.schedule != "invscaling":
-            span = max(1, min(_ROWS_PER_CALL, _PRODUCTS_PER_CALL // engine.architecture.parameter_count) // count)
+            span = epochs_per_call(engine, count)
         key = settings.seed or 0
         if settings.drops_units and settings.seed is None:
             key = int(rng.randint(1 << 31))

@@ -60,13 +60,12 @@ class Layout:
         extra = [0] + [0 if is_relu else stride for stride, is_relu in zip(strides[1:], self._is_relu[1:], strict=True)]
         *slopes, backward = accumulate(extra, initial=end)
         saved = [own if is_relu else slope for own, slope, is_relu in zip(a, slopes, self._is_relu, strict=True)]
-        layers = [
-            Layer(
-                *self.sizes[i : i + 2], *storage, a[i], strides[i], a[i + 1], strides[i + 1], delta[i + 1], saved[i + 1],
-                delta[i], saved[i], self._dropout[i + 1], self._dropout[i],
-            )
-            for i, storage in enumerate(self._storage)
-        ]  # fmt: skip
+        layers = []
+        for i, (offset, is_flipped, stored_rows, stride) in enumerate(self._storage):
+            stored = offset, is_flipped, stored_rows, stride
+            own = a[i + 1], strides[i + 1], delta[i + 1], saved[i + 1], self._dropout[i + 1]
+            below = a[i], strides[i], delta[i], saved[i], self._dropout[i]
+            layers.append(Layer(self.sizes[i], self.sizes[i + 1], *stored, *own, *below))
         return layers, forward, backward
 
     def views(self, vector: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:

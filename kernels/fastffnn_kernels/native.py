@@ -48,6 +48,8 @@ def compile_module(name: str, emit: Callable[[ir.Module], object], *, keep: bool
         module = library.create_ir_module(name)
         emit(module)
         library.add_ir_module(module)
+        # That ran LLVM's function passes. Its vectorisers add only time here, and one of them aborts on two lanes.
+        library._optimize_final_module = lambda: None
         library.finalize()
         return library
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
@@ -14,7 +15,10 @@ from .vectors import INT32, INT64, Value, call
 _VOID = ir.VoidType()
 _FLUSH_BITS = 1 << 24 if target.IS_ARM else 0x8040  # on x86, flush-to-zero and denormals-are-zero
 
-_yield = ctypes.WinDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _yield = ctypes.WinDLL("kernel32").SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
 binding.add_symbol("fastffnn_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
 
 
@@ -58,7 +62,7 @@ def _wait(long: Value) -> None:
                 call(builder, "llvm.x86.sse2.pause", _VOID)
 
 
-def _atomic(operation: str) -> object:
+def _atomic(operation: str) -> Any:
     return emitted(
         lambda pointer, value: types.int64,
         lambda pointer, value: Value(

@@ -20,15 +20,16 @@ class Layer(NamedTuple):
     stored_rows: int
     stride: int
     # In scratch. These offsets are per row: a matrix begins at its offset times the scratch's capacity in rows.
-    below: int  # the inputs: the `a` of the layer below
-    below_stride: int
     a: int
     a_stride: int
     delta: int
     saved: int  # f'(z), or for ReLU `a` itself; in the last layer, the targets
+    dropout: float
+    # The same for the layer below, or for the inputs.
+    below: int
+    below_stride: int
     below_delta: int
     below_saved: int
-    dropout: float
     below_dropout: float
 
 
@@ -56,7 +57,7 @@ class Method(IntEnum):
 
 
 class Operation(NamedTuple):
-    """An action on columns `left:right` of a block of samples, or on `[top:bottom, left:right]` of a layer's storage."""
+    """An action on columns `left:right` of a block of samples, or on `[top:bottom, left:right]` of a stored layer."""
 
     action: int
     layer: int = 0
@@ -115,7 +116,7 @@ class Job(NamedTuple):
     claims: int  # handle
     start: int
     stop: int
-    count: int  # rows in an epoch
+    epoch_rows: int
     batch_size: int
     orders: int  # handle: (epochs, count) row numbers, or 0 for all rows in order
     X: int  # handle: the rows, or a CSR matrix's values

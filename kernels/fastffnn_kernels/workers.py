@@ -45,12 +45,12 @@ def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
     scalars, zeros = stack(_SCALAR_COUNT, float64_at(0)), stack(ZEROS, like)
     for i in range(ZEROS):
         zeros[i] = 0
-    batches, slabs_per_batch = -(-job.count // job.batch_size), -(-job.batch_size // plan.slab)
+    batches, slabs_per_batch = -(-job.epoch_rows // job.batch_size), -(-job.batch_size // plan.slab)
     step, within = divmod(job.start, slabs_per_batch)
     epoch, batch = divmod(step, batches)
     goal, is_helping = 0, False
     for _ in range(job.start, job.stop):
-        batch_rows = min(job.batch_size, job.count - batch * job.batch_size)
+        batch_rows = min(job.batch_size, job.epoch_rows - batch * job.batch_size)
         rows = min(plan.slab, batch_rows - within * plan.slab)
         divisor = float64_at(data_of(job.divisors))[epoch * batches + batch] if job.divisors else batch_rows
         position, is_last = batch * job.batch_size + within * plan.slab, within * plan.slab + rows == batch_rows

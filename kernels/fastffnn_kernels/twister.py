@@ -4,14 +4,12 @@ The generator is MT19937, whose stream NumPy promises never to change for `Rando
 """
 
 import functools
-import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import int64, uint32
 
-from fastffnn_kernels.native import compile_entry, inlined, kernel
+from .native import compile_entry, inlined, kernel
 
 _WORDS, _REACH = 624, 397
 
@@ -23,9 +21,8 @@ def shuffle_epochs(key: np.ndarray, position: int, previous: np.ndarray, orders:
 
 @functools.cache
 def _entry() -> Any:
-    version = zlib.crc32(Path(__file__).read_bytes())  # the cache notices changes only in the kernels' own package
     signature = int64(uint32[::1], int64, int64[::1], int64[:, ::1], uint32[::1], uint32[::1])
-    return compile_entry(f"twister_{version}", _shuffle_epochs, signature, nogil=True)
+    return compile_entry("twister", _shuffle_epochs, signature, nogil=True)
 
 
 @inlined
