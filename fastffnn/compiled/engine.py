@@ -11,7 +11,7 @@ from fastffnn_kernels import embedding, launch, one_row
 from fastffnn_kernels.layout import aligned
 from fastffnn_kernels.planning import Network, Planner, Request
 from fastffnn_kernels.records import RowJob, pack, pack_all
-from fastffnn_kernels.scheduling import Schedule, schedule
+from fastffnn_kernels.scheduling import Schedule, Scheduler
 
 from ..architecture import Architecture
 from ..engine import Descent, Engine, Epochs, Losses, Samples
@@ -22,14 +22,13 @@ from .feeding import Feed, handle, statistics
 from .running import BAD_INPUT, EPOCHS, FIRST_LOSS, WORST_LOSS, Course
 
 _NO_TARGETS = np.empty(0, np.int64)
-_ROW_WORK = 30_000  # beyond this, one row is worth the planned path and its threads
 
 
 class CompiledEngine(Engine):
     def __init__(self, architecture: Architecture) -> None:
         sizes, activations, dtype = architecture.sizes, architecture.activations, architecture.dtype
         self._network = network = Network(sizes, dtype, activations, architecture.loss, architecture.dropout)
-        self._schedule = lru_cache(32)(lambda *request: schedule(Planner(network, Request(*request))))
+        self._schedule = lru_cache(32)(lambda *request: Scheduler(Planner(network, Request(*request))).schedule())
         super().__init__(architecture, aligned(3 * network.layout.vector_size, dtype).reshape(3, -1))
 
     def layers_of(self, vector: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -42,23 +41,22 @@ class CompiledEngine(Engine):
 
     def _row_job(self) -> tuple[np.ndarray | None, object]:
         """A packed `RowJob`, if the stack has room for it, and the arrays that it has handles of."""
-        planner = Planner(self._network, Request("predict", 1, 1))
+        planner = Planner(self._network, Request("row", 1, 1))
         if planner.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
             return None, None
-        count, state, scalings = len(planner.layers), self.state, self._scalings
-        layers, operations = pack_all(planner.layers), pack_all([planner.forward(i) for i in range(count)])
-        job = RowJob(id(layers), count, id(operations), id(state), planner.row_size, *map(handle, scalings))
-        return pack(job), (layers, operations, state, scalings)
+        operations = [operation for _, operation in planner.forward_pass()]
+        tables, state, scalings = (pack_all(planner.layers), pack_all(operations)), self.state, self._scalings
+        job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), planner.row_size, *map(handle, scalings))
+        return pack(job), (tables, state, scalings)
 
     def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
         row = self._row
         if row is None:
-            job, owner = self._row_job() if self._network.row_work < _ROW_WORK else (None, None)
-            predict = None if job is None else one_row.for_arrays(self.state.itemsize)
-            row = self._row = predict, id(job), self.output_dtype, (job, owner)
-        predict, job_handle, dtype, _ = row
+            job, owner = self._row_job() if self._network.is_small else (None, None)
+            row = self._row = job is not None and one_row.for_arrays(self.state.itemsize), job, self.output_dtype, owner
+        predict, job, dtype, _ = row
         out = np.empty(shape, dtype)
-        return out if predict and predict(job_handle, id(x), id(out)) else None
+        return out if predict and predict(job, x, out) else None
 
     def as_numba(self) -> Any:
         (job, owner), sizes = self._row_job(), self.architecture.sizes
@@ -84,7 +82,8 @@ class CompiledEngine(Engine):
         planned = batch_size if goal in ("train", "gradient") else 1 << (batch_size - 1).bit_length()
         stepping = (descent.rule, bool(descent.l2 or descent.batch_l2 or descent.weight_decay)) if descent else ()
         course = Course(orders, epochs, count, batch_size, step_work)
-        return self._schedule(goal, planned, workers, feed.is_sparse, *stepping), course
+        is_plain = feed.is_plain and orders is None
+        return self._schedule(goal, planned, workers, feed.is_sparse, is_plain, *stepping), course
 
     def _check(self, results: np.ndarray, samples: Samples) -> None:
         if results.item(BAD_INPUT):
@@ -108,6 +107,8 @@ class CompiledEngine(Engine):
         results = running.run(schedule, self.state, scratch, feed, course, (loss_cap,), outputs)
         gradient = self.flatten(self._gradient_in(scratch, schedule)) if goal == "gradient" else None
         running.give_back(scratch)
+        if results.item(BAD_INPUT) and schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
+            return self._pass(goal, samples, np.arange(feed.count), threads, outputs, loss_cap)
         self._check(results, samples)
         return results.item(EPOCHS), gradient
 
@@ -152,7 +153,7 @@ class CompiledEngine(Engine):
         return self._pass("gradient", samples, subset, threads, loss_cap=loss_cap)
 
     def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
-        schedule, rates = self._schedule("step", 1, 1, False, descent.rule, True), np.array([rate], np.float64)
+        schedule, rates = self._schedule("step", 1, 1, False, False, descent.rule, True), np.array([rate], np.float64)
         scratch = running.take_scratch(schedule.scratch_bytes)
         self.assign(self._gradient_in(scratch, schedule), gradient)
         unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, (None, None))

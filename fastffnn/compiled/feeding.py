@@ -28,6 +28,10 @@ def _in_place(rows: Rows) -> np.ndarray | None:
     return values.view(np.uint8) if values.dtype.kind == "b" else values
 
 
+def _has_plain_rows(X: np.ndarray, dtype: np.dtype) -> bool:
+    return X.dtype == dtype and X.strides[1] == dtype.itemsize and not X.strides[0] % dtype.itemsize
+
+
 class Feed:
     """Owns the arrays that a job has handles of."""
 
@@ -39,6 +43,8 @@ class Feed:
         self._X, self._indices, self._pointers = arrays
         self._y = _in_place(y) if isinstance(y, Rows) else y
         self._X_origin, self._y_origin = 0 if self._X is None else -1, 0 if self._y is None else -1
+        # Whether a product could take its rows from X as it is.
+        self.is_plain = arrays[0] is X.values and scalings[0] is None and _has_plain_rows(X.values, dtype)
         # Values per row that have to be converted.
         self.staged_width = X.width * (self._X is None) + (y.width if isinstance(y, Rows) and self._y is None else 0)
 

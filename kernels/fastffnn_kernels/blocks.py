@@ -24,19 +24,23 @@ class Block(NamedTuple):
     """Rows that go through the layers together."""
 
     parameters: Pointer
+    gradient: Pointer  # a partial sum, or room for one piece
     activations: Pointer
     capacity: int
     top: int  # its first row in the activations
     rows: int
     position: int  # of its first row in the epoch
+    order: int  # the address of its row numbers, or 0 if the rows go in order
+    weights: Pointer  # one per row
+    losses: Pointer
     panel: Pointer
-    zeros: Pointer
+    constants: Pointer  # `ZEROS` zeros and a one
 
 
 @inlined
-def in_scratch(block: Block, offset: int, columns: int, stride: int) -> Matrix:
-    data = advance(block.activations, offset * block.capacity + block.top * stride)
-    return Matrix(data, block.rows, columns, stride, 1)
+def in_scratch(block: Block, offset: int, stride: int, left: int, right: int) -> Matrix:
+    data = advance(block.activations, offset * block.capacity + block.top * stride + left)
+    return Matrix(data, block.rows, right - left, stride, 1)
 
 
 @inlined
@@ -48,10 +52,9 @@ def weights_of(layer: Layer, vector: Pointer) -> Matrix:
 
 @inlined
 def order_from(job: Job, epoch: int, position: int) -> int:
-    """The address of the row numbers from this position on, or 0 if the rows go in order."""
     return data_of(job.orders) + epoch * stride_of(job.orders, 0) + 8 * position if job.orders else 0
 
 
 @inlined
-def row_number(order: int, position: int, row: int) -> int:
-    return int64_at(order)[row] if order else position + row
+def row_number(block: Block, row: int) -> int:
+    return int64_at(block.order)[row] if block.order else block.position + row

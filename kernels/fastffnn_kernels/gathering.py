@@ -7,14 +7,15 @@ from numba import types
 
 from . import target
 from .memory import FLOAT32, FLOAT64, UINT8, emitted
+from .processor import prefetch
 from .routines import cases, routine, when
-from .vectors import INT32, INT64, Value, Variable, call, first_lanes, lane_numbers, loop, where
+from .vectors import INT32, INT64, Value, Variable, first_lanes, lane_numbers, loop, where
 
 _ELEMENTS = {FLOAT32: (ir.FloatType(), 4), FLOAT64: (ir.DoubleType(), 8), UINT8: (ir.IntType(8), 1)}
 _ROWS_AHEAD, _LINES_AHEAD = 8, 4
 
 
-@routine("piiiiiiiIDD")
+@routine("piiiiiiiIDiD")
 def gather_rows(
     rows: Value,
     stride: Value,
@@ -26,11 +27,12 @@ def gather_rows(
     column_bytes: Value,
     order: Value,
     scaling: Value,
+    scaling_stride: Value,
     bad_input: Value,
 ) -> None:
     """Copy the rows numbered `order[:count]`, or with a null `order` the first ones, from the address `source`.
 
-    `scaling` is null, or the means followed by the factors. `bad_input` becomes 1 if a value is not finite.
+    `scaling` is null, or a row of means above a row of factors. `bad_input` becomes 1 if a value is not finite.
     """
     builder, real = rows.builder, rows.load().element
     is_ordered, is_scaled = (Value(builder, builder.ptrtoint(p.raw, INT64)) > 0 for p in (order, scaling))
@@ -61,7 +63,7 @@ def gather_rows(
                 if not values.is_float:
                     values = values.convert(INT32) & 0xFF
                 if key & 1:  # noqa: B023
-                    mean, factor = ((scaling + column + offset).load(lanes, inside) for offset in (0, width))  # noqa: B023
+                    mean, factor = ((scaling + column + offset).load(lanes, inside) for offset in (0, scaling_stride))  # noqa: B023
                     values = (values.convert(ir.DoubleType()) - mean) * factor
                 values = values.convert(real)
                 poison.set(poison.get() | (values - values).as_integers())  # noqa: B023
@@ -74,12 +76,6 @@ def gather_rows(
         flags = poison.get().as_floats().compare("!=", 0)
         with when(Value(builder, builder.bitcast(flags.raw, ir.IntType(lanes))).compare("!=", 0)):
             bad_input.store(bad_input.load().like(1))
-
-
-def prefetch(address: Value) -> None:
-    """Start loading a line into the cache. Any address will do: this never faults."""
-    pointer = address.builder.inttoptr(address.raw, ir.IntType(8).as_pointer())
-    call(address.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
 
 def _one_hot(row: Value, width: Value, index: Value) -> None:
@@ -102,5 +98,14 @@ def _copy_row(to: Value, padded: Value, width: Value) -> None:
             (to + column).store((padded + column).load())
 
 
+def _add_scaled_row(to: Value, source: Value, factor: Value, width: Value) -> None:
+    """Both rows are padded, and what the padding of `source` holds is not added."""
+    lanes = target.lanes(factor.itemsize)
+    with loop(0, width, lanes) as first:
+        values = where(first_lanes(width - first, lanes), (source + first).load(lanes), 0)
+        (to + first).store(values.fma(factor.splat(lanes), (to + first).load(lanes)))
+
+
+add_scaled_row = emitted(lambda *arguments: types.void, _add_scaled_row)
 one_hot = emitted(lambda *arguments: types.void, _one_hot)
 copy_row = emitted(lambda *arguments: types.void, _copy_row)

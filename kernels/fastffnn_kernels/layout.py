@@ -25,12 +25,10 @@ def aligned(size: int, dtype: np.dtype) -> np.ndarray:
 class Layout:
     """Where one network's parameters are in its vector, and its activations in scratch."""
 
-    def __init__(
-        self, sizes: Sequence[int], dtype: np.dtype, is_relu: Sequence[bool], dropout: Sequence[float]
-    ) -> None:
+    def __init__(self, sizes: Sequence[int], dtype: np.dtype, is_relu: Sequence[bool]) -> None:
         self.sizes, self.dtype = sizes, dtype
         self.lanes, self.line = target.lanes(dtype.itemsize), target.CACHE_LINE // dtype.itemsize
-        self._is_relu, self._dropout = [False, *is_relu, False], [0.0, *dropout, 0.0]
+        self._is_relu = [False, *is_relu, False]
         self._storage, offset = [], 0
         for inputs, outputs in pairwise(sizes):
             is_flipped = self._gains_by_flipping(inputs, outputs)
@@ -38,14 +36,14 @@ class Layout:
             self._storage.append((offset, is_flipped, rows, self.stride(columns)))
             offset = round_up(offset + rows * self.stride(columns) + self.stride(outputs), self.line)
         # A third of a page past a whole one: a parameter and its moments then never share the low address bits.
-        page = _PAGE // dtype.itemsize
+        page, self.used = _PAGE // dtype.itemsize, offset
         self.vector_size = round_up(offset, page) + 21 * self.line if offset > page else offset
         self.layers = self.in_scratch(holds_inputs=True, holds_input_residuals=False)[0]
 
     def _gains_by_flipping(self, inputs: int, outputs: int) -> bool:
         """Count the vector instructions per sample. Summing a dot product's lanes takes about three."""
         straight, flipped = inputs * -(-outputs // self.lanes), outputs * (-(-inputs // self.lanes) + 3)
-        return outputs < self.lanes and flipped < _FLIP_GAIN * straight
+        return outputs < (2 * self.lanes if inputs <= 1024 else self.lanes) and flipped < _FLIP_GAIN * straight
 
     def stride(self, columns: int) -> int:
         """Whole vectors; for long rows, an odd number of cache lines, so that a column spreads over all cache sets."""
@@ -63,8 +61,8 @@ class Layout:
         layers = []
         for i, (offset, is_flipped, stored_rows, stride) in enumerate(self._storage):
             stored = offset, is_flipped, stored_rows, stride
-            own = a[i + 1], strides[i + 1], delta[i + 1], saved[i + 1], self._dropout[i + 1]
-            below = a[i], strides[i], delta[i], saved[i], self._dropout[i]
+            own = a[i + 1], strides[i + 1], delta[i + 1], saved[i + 1]
+            below = a[i], strides[i], delta[i], saved[i]
             layers.append(Layer(self.sizes[i], self.sizes[i + 1], *stored, *own, *below))
         return layers, forward, backward
 

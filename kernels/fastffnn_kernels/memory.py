@@ -58,6 +58,9 @@ float32_at, float64_at, int32_at, int64_at, uint8_at = map(
     _pointer_to, (types.float32, types.float64, types.int32, types.int64, types.uint8)
 )
 pointer_like = emitted(lambda like, address: like, lambda like, address: address)
+address_of = emitted(
+    lambda pointer: types.int64, lambda pointer: Value(pointer.builder, pointer.builder.ptrtoint(pointer.raw, INT64))
+)
 advance = emitted(lambda pointer, count: pointer, lambda pointer, count: pointer + count)
 as_element = emitted(lambda pointer, value: pointer.dtype, lambda pointer, value: value.convert(pointer.load().element))
 itemsize_of = emitted(

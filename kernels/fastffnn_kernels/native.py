@@ -83,6 +83,12 @@ def compile_entry(name: str, function: Callable[..., Any], signature: Any, **opt
     return dispatcher
 
 
+def entry_point(entry: Any) -> Any:
+    """An entry without its dispatcher, which would check the types of the arguments."""
+    (result,) = entry.overloads.values()
+    return result.entry_point
+
+
 def address_of(entry: Any) -> int:
     """Where other compiled code calls an entry, by the C convention."""
     (result,) = entry.overloads.values()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from . import layers, native
@@ -15,6 +16,7 @@ from .memory import (
     FLOAT64,
     UINT8,
     Pointer,
+    address_of,
     data_of,
     dimensions_of,
     float64_at,
@@ -30,6 +32,7 @@ from .memory import (
 )
 from .native import kernel
 from .processor import flush_subnormals, restore_mode
+from .records import Action
 from .routines import load_routines
 from .transfer import emit, scaling_at
 
@@ -42,36 +45,42 @@ def _predict(
 ) -> bool:
     """Say whether `x` was finite."""
     job = row_job_at(handle, 0)
-    scratch, bad_input = stack(job.scratch_size, like), stack(1, float64_at(0))
-    block = Block(pointer_like(like, data_of(job.state)), scratch, 1, 0, 1, 0, like, like)
-    layer, bad_input[0] = layer_at(job.layers, 0), 0
+    scratch, scalars = stack(job.scratch_size, like), stack(1, float64_at(0))
+    block = Block(pointer_like(like, data_of(job.state)), like, scratch, 1, 0, 1, 0, 0, like, like, like, like)
+    layer, scalars[0] = layer_at(job.layers, 0), 0
     mode = flush_subnormals(handle)
     X, scaling = inputs_of(layer, block, layer.below, 0, layer.inputs), float64_at(scaling_at(job.X_scaling))
-    gather_rows(X.data, 0, 1, X.columns, x, x_type, 0, x_step, int64_at(0), scaling, bad_input)
-    if not bad_input[0]:
-        for index in range(job.layer_count):
-            layer, operation = layer_at(job.layers, index), operation_at(job.operations, index)
-            layers.forward(layer, operation, block)
-            layers.activate(layer, operation, block)
+    gather_rows(X.data, 0, 1, X.columns, x, x_type, 0, x_step, int64_at(0), scaling, X.columns, scalars)
+    is_finite = not scalars[0]
+    if is_finite:
+        for index in range(job.operation_count):
+            operation = operation_at(job.operations, index)
+            layer = layer_at(job.layers, operation.layer)
+            if operation.action == Action.FORWARD:
+                layers.forward(layer, operation, block, inputs_of(layer, block, layer.below, 0, layer.inputs), 0)
+            else:
+                layers.apply(operation, block, scalars)
         emit(outputs_of(layer, block, layer.a, 0, layer.outputs), out, out_type, 0, out_step, scaling_at(job.y_scaling))
     restore_mode(mode)
-    return not bad_input[0]
+    return is_finite
 
 
 @cache
-def for_arrays(itemsize: int) -> Callable[[int, int, int], bool]:
-    """`f(job, x, out)` on handles. It says whether it could read `x` and found it finite."""
+def for_arrays(itemsize: int) -> Callable[[np.ndarray, np.ndarray, np.ndarray], bool]:
+    """`f(job, x, out)`, which says whether it could read `x` and found it finite."""
 
-    def predict(job: int, x: int, out: int) -> bool:
-        x_type, x_step = type_code_of(x), stride_of(x, dimensions_of(x) - 1)
+    def predict(job: np.ndarray, x_array: np.ndarray, out_array: np.ndarray) -> bool:
+        x, out = address_of(x_array), address_of(out_array)
+        x_type, x_step, out_type = type_code_of(x), stride_of(x, dimensions_of(x) - 1), type_code_of(out)
         if x_type != FLOAT32 and x_type != FLOAT64 and x_type != UINT8:
             return False
-        out_type = type_code_of(out)
-        out_step = 4 if out_type == FLOAT32 else 8
-        return _predict(job, data_of(x), x_type, x_step, data_of(out), out_type, out_step, null_pointer(itemsize))
+        out_step, like = 4 if out_type == FLOAT32 else 8, null_pointer(itemsize)
+        return _predict(address_of(job), data_of(x), x_type, x_step, data_of(out), out_type, out_step, like)
 
     load_routines(itemsize)
-    return native.compile_entry(f"predict_row_{itemsize}", predict, types.boolean(*[types.int64] * 3), nogil=True)
+    # It takes plain objects and checks their dtype itself, so the dispatcher would add nothing but 0.2 µs.
+    signature = types.boolean(*[types.Object(np.ndarray)] * 3)
+    return native.entry_point(native.compile_entry(f"predict_row_{itemsize}", predict, signature))
 
 
 @cache

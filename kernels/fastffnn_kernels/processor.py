@@ -10,7 +10,7 @@ from numba.core import cgutils
 
 from . import target
 from .memory import emitted
-from .vectors import INT32, INT64, Value, call
+from .vectors import INT32, INT64, Value, call, loop
 
 _VOID = ir.VoidType()
 _FLUSH_BITS = 1 << 24 if target.IS_ARM else 0x8040  # on x86, flush-to-zero and denormals-are-zero
@@ -62,6 +62,20 @@ def _wait(long: Value) -> None:
                 call(builder, "llvm.x86.sse2.pause", _VOID)
 
 
+def prefetch(address: Value, for_writing: bool = False) -> None:
+    """Start loading a line into the cache. Any address will do: this never faults."""
+    pointer = address.builder.inttoptr(address.raw, ir.IntType(8).as_pointer())
+    call(address.builder, "llvm.prefetch.p0", _VOID, pointer, INT32(int(for_writing)), INT32(3), INT32(1))
+
+
+def _fetch(for_writing: bool) -> Any:
+    def emit(address: Value, size: Value) -> None:
+        with loop(address & -target.CACHE_LINE, address + size, target.CACHE_LINE) as line:
+            prefetch(line, for_writing)
+
+    return emitted(lambda address, size: types.void, emit)
+
+
 def _atomic(operation: str) -> Any:
     return emitted(
         lambda pointer, value: types.int64,
@@ -75,6 +89,7 @@ def _atomic(operation: str) -> Any:
 flush_subnormals = emitted(lambda anything: types.int64, _flush)  # returns the mode as it was
 restore_mode = emitted(lambda mode: types.void, _set_mode)
 wait = emitted(lambda long: types.void, _wait)  # spins once, or for a long wait offers the core to others
+fetch, fetch_for_writing = _fetch(False), _fetch(True)  # some bytes from an address on
 atomic_add, atomic_max = _atomic("add"), _atomic("max")  # both return the value as it was
 atomic_load = emitted(
     lambda pointer: types.int64,

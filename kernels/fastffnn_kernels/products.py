@@ -1,18 +1,27 @@
 """Matrix products, cut into register tiles and blocked for the caches."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from .memory import Matrix, Pointer, advance, itemsize_of
+from .memory import Matrix, Pointer, address_of, advance, itemsize_of
 from .native import inlined, kernel
 from .records import Method
 from .target import VECTOR_BYTES
 from .tiles import MOST_ROWS, MOST_VECTORS, SHAPE, dots, tiles, transpose
 
-DEPTH = 256
-ONE_ROW_DEPTH = 32
-PANEL_BYTES = DEPTH * MOST_VECTORS * VECTOR_BYTES
-_DOT_COLUMNS = 8 * MOST_VECTORS
+_DEPTH = 256  # of a panel of the right operand; 64 to 1,024 ran within 5% of each other
+PANEL_BYTES = _DEPTH * MOST_VECTORS * VECTOR_BYTES
+_DOT_COLUMNS = 8 * MOST_VECTORS  # few enough to stay in cache for the leftover rows
 ZEROS = 64  # enough for the widest tile or run of dots
+
+
+class Sum(NamedTuple):
+    """What becomes of a product: `max(gain * product + start, floor)`."""
+
+    start: Matrix  # if both its strides are 0, a short row of zeros
+    gain: float
+    floor: float
 
 
 @inlined
@@ -27,13 +36,14 @@ def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: flo
     while left < c.columns:
         width = min(MOST_VECTORS, c.columns - left)
         across = min(_DOT_COLUMNS, c.columns - left) // MOST_VECTORS if width == MOST_VECTORS else 1
+        b_data, start_data = advance(b.data, left * b.column_stride), advance(start.data, left * start.column_stride)
         top, height = 0, MOST_ROWS[width]
         while top < c.rows:
             height = height if top + height <= c.rows else 1
             count = c.rows - top if height == 1 else (c.rows - top) // height
             dots(
-                advance(a.data, top * a.stride), a.stride, advance(b.data, left * b.column_stride), b.column_stride,
-                advance(c.data, top * c.stride + left), c.stride, advance(start.data, left * start.column_stride), floor,
+                advance(a.data, top * a.stride), a.stride, b_data, b.column_stride,
+                advance(c.data, top * c.stride + left), c.stride, start_data, floor,
                 a.columns, height * SHAPE + width, count, across,
             )  # fmt: skip
             top += count * height
@@ -41,35 +51,40 @@ def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: flo
 
 
 @kernel
-def multiply(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: float, method: int, panel: Pointer) -> None:
-    """`c = max(a @ b + start, floor)`. A `start` whose strides are both 0 is a short row of zeros."""
+def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Pointer, ahead: int) -> None:
+    """`c` becomes `a @ b`, finished as `into` says. Meanwhile, as many bytes as `a` has are fetched from `ahead`."""
+    start, itemsize = into.start, itemsize_of(c.data)
     if method == Method.DOTS:
-        _multiply_by_dots(a, b, c, start, floor)
+        _multiply_by_dots(a, b, c, start, into.floor)
         return
-    lanes = VECTOR_BYTES // itemsize_of(c.data)
-    vectors = (c.columns + lanes - 1) // lanes
-    most_depth = ONE_ROW_DEPTH if method == Method.ONE_ROW and b.stride > 2 * MOST_VECTORS * lanes else DEPTH
-    k = 0
+    lanes = VECTOR_BYTES // itemsize
+    vectors, k = (c.columns + lanes - 1) // lanes, 0
     while True:
-        depth = _next_size(a.columns - k, most_depth // lanes * lanes)
-        depth = depth if k + depth == a.columns else (depth + lanes - 1) // lanes * lanes
+        depth = _next_size(a.columns - k, _DEPTH)
         is_last = k + depth == a.columns
+        depth = depth if is_last else (depth + lanes - 1) & -lanes
         vector = 0
         while vector < vectors:
             width, left = _next_size(vectors - vector, MOST_VECTORS), vector * lanes
+            columns = min(width * lanes, c.columns - left)
             b_data, b_stride = advance(b.data, k * b.stride + left * b.column_stride), b.stride
             if method == Method.PACKED:
-                transpose(b_data, b.column_stride, panel, width * lanes, min(width * lanes, c.columns - left), depth)
+                transpose(b_data, b.column_stride, panel, width * lanes, columns, depth)
                 b_data, b_stride = panel, width * lanes
             top, height = 0, MOST_ROWS[width]
             while top < c.rows:
                 height = min(height, c.rows - top)
                 count = 1 if c.rows - top < 2 * height else (c.rows - top) // height
+                fetches = ahead != 0 and vector == 0
                 tiles(
-                    advance(a.data, top * a.stride + k * a.column_stride), a.stride, a.column_stride, b_data, b_stride,
+                    advance(a.data, top * a.stride + k * a.column_stride), a.stride, a.column_stride,
+                    b_data, b_stride,
                     advance(c.data, top * c.stride + left), c.stride,
                     advance(start.data, top * start.stride + left * start.column_stride), start.stride,
-                    floor if is_last else -np.inf, depth, (0 if method == Method.ONE_ROW else height) * SHAPE + width, count,
+                    into.gain, into.floor if is_last else -np.inf, depth, columns,
+                    (0 if method == Method.ONE_ROW else height) * SHAPE + width, count,
+                    ahead + (k * c.rows + top * depth) * itemsize if fetches else address_of(c.data),
+                    height * itemsize if fetches else 0,
                 )  # fmt: skip
                 top += count * height
             vector += width

@@ -24,27 +24,34 @@ class Layer(NamedTuple):
     a_stride: int
     delta: int
     saved: int  # f'(z), or for ReLU `a` itself; in the last layer, the targets
-    dropout: float
     # The same for the layer below, or for the inputs.
     below: int
     below_stride: int
     below_delta: int
     below_saved: int
-    below_dropout: float
 
 
 class Action(IntEnum):
+    # On a block of samples. `left:right` are the columns; for FORWARD and BACKWARD, those of the layer below.
     GATHER = 0
-    FORWARD = 1
-    TARGETS = 2
-    UNIT_TARGETS = 3  # every row's target is 1 for output `left`, which makes the residuals a row of the Jacobian
-    SCORE = 4
-    BACKWARD = 5
-    GRADIENT = 6
-    ADD_PARTIALS = 7
-    STEP = 8
+    FORWARD = 1  # into `matrix`, with `scalar` as its floor
+    APPLY = 2  # a rule, to `matrix` and `other`
+    DROP_OUT = 3  # at the rate `scalar`
+    TARGETS = 4
+    UNIT_TARGETS = 5  # every row's target is 1 for output `left`, which makes the residuals a row of the Jacobian
+    SCORE = 6
+    BACKWARD = 7
+    EMIT = 8  # `matrix`, to these columns of output `slot`; in the targets' units if `scalar` is 1
     TALLY = 9
-    EMIT = 10
+    # On the piece `[top:bottom, left:right]` of a layer as it is stored.
+    GRADIENT = 10
+    DESCEND = 11  # plain SGD: the gradient's product adds itself to the weights
+    ADD_PARTIALS = 12
+    STEP = 13  # its L2 term goes to `slot`
+    # Hints.
+    FETCH_ROWS = 14  # columns `left:right` of part `top` in `bottom` of the next block's rows
+    FETCH_SCRATCH = 15  # elements `left:right`; for writing if `top` is 1
+    FETCH_PARAMETERS = 16
 
 
 class Method(IntEnum):
@@ -57,8 +64,6 @@ class Method(IntEnum):
 
 
 class Operation(NamedTuple):
-    """An action on columns `left:right` of a block of samples, or on `[top:bottom, left:right]` of a stored layer."""
-
     action: int
     layer: int = 0
     left: int = 0
@@ -66,9 +71,12 @@ class Operation(NamedTuple):
     top: int = 0
     bottom: int = 0
     method: int = Method.TILES
-    rule: int = 0  # the address of a compiled rule, or 0
-    floor: float = -np.inf
-    slot: int = 0  # which of the job's outputs, or of its L2 sums
+    rule: int = 0  # the address of a compiled rule
+    matrix: int = 0  # offsets in scratch, as a layer's are
+    other: int = 0
+    stride: int = 0
+    scalar: float = 0.0
+    slot: int = 0
 
 
 class Task(NamedTuple):
@@ -85,13 +93,12 @@ class Plan(NamedTuple):
     """What is done to each slab of rows, and where in scratch."""
 
     layers: int  # handle
-    layer_count: int
     operations: int  # handle
     tasks: int  # handle
     phases: int  # handle: the first task of each phase, and one past the last. A phase waits for the one before
     phase_count: int
     slab: int  # rows
-    drops_out: int
+    reads_in_place: int  # the first product takes its rows straight from X
     capacity: int  # rows of activations
     is_private: int  # each worker has activations of its own; otherwise all share the slab's
     partials: int  # gradient sums in scratch; with none, a block's gradient goes straight into its step
@@ -151,8 +158,8 @@ class RowJob(NamedTuple):
     """A prediction for one sample."""
 
     layers: int  # handle
-    layer_count: int
-    operations: int  # handle: one FORWARD per layer
+    operations: int  # handle: FORWARD and APPLY
+    operation_count: int
     state: int  # handle
     scratch_size: int
     X_scaling: int  # handle

@@ -32,7 +32,6 @@ LOSSES: dict[str, Callable[[Any, Any], Any]] = {
 OUTPUT_OF_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid", "poisson": "exp"}
 
 Z, P, Y = variable("z"), variable("p"), variable("y")
-INSIDE = variable("inside")  # 1 within a row's true width, 0 in its padding
 WEIGHT = variable("weight")  # one per row
 STEP_SCALARS = (
     *("scale", "rate", "l2", "weight_decay"),
@@ -126,8 +125,7 @@ def step(name: str, regularised: bool) -> Rule:
     scale, rate, l2, weight_decay, momentum, nesterov, beta2, epsilon, raw_epsilon, momentum_power, beta2_power = map(
         variable, STEP_SCALARS
     )
-    # A zero gradient keeps the padding of the parameters and moments at zero.
-    gradient: Any = np.where(INSIDE > 0, summed * scale, 0)
+    gradient = summed * scale
     gradient, start = (gradient + l2 * theta, theta * (1 - rate * weight_decay)) if regularised else (gradient, theta)
     if name == "sgd":
         writes = {"theta": start - rate * gradient}

@@ -1,10 +1,11 @@
 """The microkernels: blocks of a matrix product that are summed in registers.
 
-Each computes `c = max(a @ b + start, floor)`. `start` has its own row stride: 0 for a bias, or that of `c` to go on
-with a sum. Rows of `b`, `c` and `start` are padded to whole vectors. No element's sum depends on the tile around it.
+Each computes `c = max(gain * a @ b + start, floor)`. `start` has its own row stride: 0 for a bias, or that of `c` to go
+on with a sum. Rows of `b`, `c` and `start` are padded to whole vectors. No element's sum depends on the tile around it.
 """
 
 from . import target
+from .processor import prefetch
 from .routines import cases, routine
 from .vectors import Value, Variable, first_lanes, loop, where
 
@@ -26,7 +27,7 @@ def _zeros(pointer: Value, *shape: int) -> list[list[Variable]]:
     return [[Variable(zero) for _ in range(shape[1])] for _ in range(shape[0])]
 
 
-@routine("piipipipiriii")
+@routine("piipipipirriiiiii")
 def tiles(
     a: Value,
     a_stride: Value,
@@ -37,40 +38,51 @@ def tiles(
     c_stride: Value,
     start: Value,
     start_stride: Value,
+    gain: Value,
     floor: Value,
     depth: Value,
+    columns: Value,
     shape: Value,
     count: Value,
+    ahead: Value,
+    ahead_step: Value,
 ) -> None:
-    """`count` tiles, one under another. `a` is only ever broadcast, so it may have any strides."""
+    """`count` tiles, one under another. `a` is only ever broadcast, so it may have any strides.
+
+    Beyond `columns` the product counts as zero. With an `ahead_step`, memory from `ahead` on is fetched meanwhile.
+    """
     lanes = _lanes(a)
     for key in cases(shape, [rows * SHAPE + width for width in _WIDTHS for rows in range(MOST_ROWS[width] + 1)]):
         rows, width = divmod(key, SHAPE)
         rows, chains = (rows, 1) if rows else (1, _CHAINS)
+        inside, fetched = first_lanes(columns - (width - 1) * lanes, lanes), Variable(ahead)
         with loop(0, count * rows, rows) as top:
             sums = [_zeros(a, rows, width) for _ in range(chains)]
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
             whole = depth & -chains
             with loop(0, whole, chains) as k:
                 for offset, chain in enumerate(sums):
-                    _add_outer_product(
-                        chain, [row + (k + offset) * a_step for row in a_rows], b + (k + offset) * b_stride
-                    )
+                    _add_outer_product(chain, a_rows, (k + offset) * a_step, b + (k + offset) * b_stride)
+                if rows == MOST_ROWS[width]:
+                    prefetch(fetched.get())
+                    fetched.set(fetched.get() + ahead_step)
             if chains > 1:
                 with loop(whole, depth) as k:
-                    _add_outer_product(sums[0], [row + k * a_step for row in a_rows], b + k * b_stride)
+                    _add_outer_product(sums[0], a_rows, k * a_step, b + k * b_stride)
             for i in range(rows):
                 start_row, c_row = start + (top + i) * start_stride, c + (top + i) * c_stride
                 for j in range(width):
-                    total = _pairwise([chain[i][j].get() for chain in sums]) + (start_row + j * lanes).load(lanes)
+                    total = _pairwise([chain[i][j].get() for chain in sums])
+                    total = where(inside, total, 0) if j == width - 1 else total
+                    total = total.fma(gain.splat(lanes), (start_row + j * lanes).load(lanes))
                     (c_row + j * lanes).store(total.at_least(floor.splat(lanes)))
 
 
-def _add_outer_product(sums: list[list[Variable]], a_column: list[Value], b_row: Value) -> None:
+def _add_outer_product(sums: list[list[Variable]], a_rows: list[Value], a_offset: Value, b_row: Value) -> None:
     lanes = _lanes(b_row)
     b_vectors = [(b_row + j * lanes).load(lanes) for j in range(len(sums[0]))]
-    for row_sums, a_element in zip(sums, a_column, strict=True):
-        broadcast = a_element.load().splat(lanes)
+    for row_sums, a_row in zip(sums, a_rows, strict=True):
+        broadcast = (a_row + a_offset).load().splat(lanes)
         for total, b_vector in zip(row_sums, b_vectors, strict=True):
             total.set(broadcast.fma(b_vector, total.get()))
 
@@ -97,7 +109,7 @@ def dots(
 ) -> None:
     """`count` by `across` tiles of `a @ b.T`, where both are read along their rows and `b` is padded with zeros.
 
-    A tile's width counts columns here. It has one row or the most, and `start` is one row.
+    A tile's width counts columns here. It has one row or the most, `start` is one row, and the gain is 1.
     """
     lanes = _lanes(a)
     last = (depth - 1) & -lanes
@@ -122,8 +134,7 @@ def _add_products(
     lanes = _lanes(b_rows[0])
     b_vectors = [(row + k).load(lanes) for row in b_rows]
     for row_sums, a_row in zip(sums, a_rows, strict=True):
-        a_vector = (a_row + k).load(lanes)
-        a_vector = a_vector if inside is None else where(inside, a_vector, 0)  # its padding may be NaN
+        a_vector = (a_row + k).load(lanes, inside)  # what follows a row may be NaN, or not there at all
         for total, b_vector in zip(row_sums, b_vectors, strict=True):
             total.set(a_vector.fma(b_vector, total.get()))
 

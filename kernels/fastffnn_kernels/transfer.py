@@ -1,12 +1,12 @@
 """Between users' arrays and scratch: inputs and targets in, outputs out."""
 
-from .blocks import Block, row_number
+from .blocks import Block, in_scratch, row_number
 from .gathering import copy_row, gather_rows, one_hot
+from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
     FLOAT64,
     Matrix,
-    Pointer,
     advance,
     data_of,
     dimensions_of,
@@ -19,7 +19,10 @@ from .memory import (
     type_code_of,
 )
 from .native import inlined, kernel
-from .records import Job
+from .processor import fetch
+from .records import Action, Job, Layer, Operation, Result
+
+_CACHED_BYTES = 256 << 10  # data smaller than this is in the cache anyway
 
 
 @inlined
@@ -28,38 +31,77 @@ def scaling_at(handle: int) -> int:
 
 
 @inlined
-def gather(job: Job, handle: int, origin: int, scaling: int, order: int, block: Block, to: Matrix) -> None:
-    """Read the block's rows of X or y."""
-    source, row_bytes = data_of(handle), stride_of(handle, 0)
+def _gather(job: Job, handle: int, origin: int, scaling: int, block: Block, to: Matrix, left: int, width: int) -> None:
+    """Read the block's rows of X or y, which are `width` wide, from column `left` on."""
+    row_bytes, column_bytes, order = stride_of(handle, 0), stride_of(handle, 1), block.order
+    source = data_of(handle) + left * column_bytes
     if origin >= 0:
         source, order = source + (block.position - origin) * row_bytes, 0
     elif not order:
         source += block.position * row_bytes
     gather_rows(
-        to.data, to.stride, to.rows, to.columns, source, type_code_of(handle), row_bytes, stride_of(handle, 1),
-        int64_at(order), float64_at(scaling_at(scaling)), float64_at(data_of(job.results)),
+        to.data, to.stride, to.rows, to.columns, source, type_code_of(handle), row_bytes, column_bytes,
+        int64_at(order), float64_at(scaling_at(scaling) + 8 * left if scaling else 0), width,
+        float64_at(data_of(job.results)),
     )  # fmt: skip
 
 
 @inlined
-def set_one_hot(y: Matrix, row: int, index: int) -> None:
-    one_hot(advance(y.data, row * y.stride), y.columns, index)
+def gather_inputs(job: Job, layer: Layer, operation: Operation, block: Block) -> None:
+    X = inputs_of(layer, block, layer.below, operation.left, operation.right)
+    _gather(job, job.X, job.X_origin, job.X_scaling, block, X, operation.left, layer.inputs)
+
+
+@inlined
+def in_place(job: Job, block: Block, width: int) -> Matrix:
+    row_bytes = stride_of(job.X, 0)
+    data = pointer_like(block.parameters, data_of(job.X) + block.position * row_bytes)
+    return Matrix(data, block.rows, width, row_bytes // itemsize_of(data), 1)
+
+
+@inlined
+def check_products(job: Job, z: Matrix) -> None:
+    """One input that is not finite spoils every sum of its row, so one column of `z` speaks for all of X."""
+    for row in range(z.rows):
+        if z.data[row * z.stride] * 0 != 0:
+            float64_at(data_of(job.results))[Result.BAD_INPUT.value] = 1
 
 
 @kernel
-def gather_targets(job: Job, order: int, block: Block, y: Matrix, weights: Pointer) -> None:
-    if dimensions_of(job.y) == 2:
-        gather(job, job.y, job.y_origin, job.y_scaling, order, block, y)
-    else:
+def gather_targets(job: Job, layer: Layer, operation: Operation, block: Block) -> None:
+    y = outputs_of(layer, block, layer.saved, 0, layer.outputs)
+    if operation.action == Action.UNIT_TARGETS:
+        for row in range(block.rows):
+            one_hot(advance(y.data, row * y.stride), y.columns, operation.left)
+    elif dimensions_of(job.y) == 1:
         labels, label_bytes = data_of(job.y), stride_of(job.y, 0)
         for row in range(block.rows):
-            set_one_hot(y, row, int64_at(labels + row_number(order, block.position, row) * label_bytes)[0])
+            one_hot(
+                advance(y.data, row * y.stride), y.columns, int64_at(labels + row_number(block, row) * label_bytes)[0]
+            )
+    else:
+        _gather(job, job.y, job.y_origin, job.y_scaling, block, y, 0, y.columns)
     if job.weights:
         for row in range(block.rows):
-            weights[row] = float64_at(data_of(job.weights))[row_number(order, block.position, row)]
+            block.weights[row] = float64_at(data_of(job.weights))[row_number(block, row)]
     else:
         for row in range(block.rows):
-            weights[row] = 1
+            block.weights[row] = 1
+
+
+@inlined
+def fetch_rows(job: Job, operation: Operation, block: Block, following: int) -> None:
+    """Shuffled rows defeat the processor's own prefetching. The next block begins `following` rows on."""
+    row_bytes, column_bytes = stride_of(job.X, 0), stride_of(job.X, 1)
+    if job.X_origin >= 0 or job.epoch_rows * row_bytes < _CACHED_BYTES or not 0 < column_bytes <= 8:
+        return
+    X, size = data_of(job.X) + operation.left * column_bytes, (operation.right - operation.left) * column_bytes
+    y, y_bytes = data_of(job.y), stride_of(job.y, 0)
+    stop = min(following + block.rows * (operation.top + 1) // operation.bottom, job.epoch_rows - block.position)
+    for row in range(following + block.rows * operation.top // operation.bottom, stop):
+        number = row_number(block, row)
+        fetch(X + number * row_bytes, size)
+        fetch(y + number * y_bytes, 1)
 
 
 @kernel
@@ -78,3 +120,13 @@ def emit(values: Matrix, address: int, type_code: int, row_bytes: int, column_by
                 float32_at(to + j * column_bytes)[0] = value
             else:
                 float64_at(to + j * column_bytes)[0] = value
+
+
+@inlined
+def emit_outputs(job: Job, operation: Operation, block: Block) -> None:
+    values = in_scratch(block, operation.matrix, operation.stride, 0, operation.right - operation.left)
+    output = int64_at(data_of(job.outputs))[operation.slot]
+    row_bytes, column_bytes = stride_of(output, 0), stride_of(output, 1)
+    address = data_of(output) + block.position * row_bytes + operation.left * column_bytes
+    scaling = scaling_at(job.y_scaling) if operation.scalar else 0
+    emit(values, address, type_code_of(output), row_bytes, column_bytes, scaling)

@@ -6,33 +6,15 @@ them, so any one worker can finish a call alone.
 
 from .blocks import Slab
 from .memory import Pointer, advance, data_of, float64_at, int64_at, job_at, plan_at, stack, task_at
-from .native import inlined, kernel
+from .native import kernel
 from .processor import atomic_add, atomic_load, atomic_max, flush_subnormals, restore_mode, wait
 from .products import ZEROS
-from .records import Job
-from .rules import STEP_SCALARS
 from .tasks import run_task
+from .updates import SPARE_SCALAR, set_step_scalars
 
 CLAIM_WORDS = 16  # two cache lines apart, since processors fetch them in pairs
-# A worker keeps to its own tasks, whose data is in its cache, and helps out only after about a microsecond.
-_SPINS_BEFORE_HELPING, _SPINS_BEFORE_YIELDING = 64, 4096
-_SCALAR_COUNT = len(STEP_SCALARS)
-
-
-@inlined
-def _set_step_scalars(job: Job, slab: Slab, step: int, scalars: Pointer) -> None:
-    """In the order of `rules.STEP_SCALARS`."""
-    scalars[0] = 1 / slab.divisor
-    scalars[1] = float64_at(data_of(job.learning_rates))[slab.epoch]
-    scalars[2] = job.l2 + job.batch_l2 * scalars[0]
-    scalars[3], scalars[4], scalars[5], scalars[6] = job.weight_decay, job.momentum, job.nesterov, job.beta2
-    scalars[7], scalars[8], scalars[9], scalars[10] = job.epsilon, job.raw_epsilon, 1.0, 1.0
-    momentum, beta2 = job.momentum, job.beta2
-    while step and job.epsilon + job.raw_epsilon:  # Adam's powers, by squaring
-        if step & 1:
-            scalars[9] *= momentum
-            scalars[10] *= beta2
-        momentum, beta2, step = momentum * momentum, beta2 * beta2, step >> 1
+# A worker keeps to its own tasks, whose data is in its cache, and helps out only after some microseconds.
+_SPINS_BEFORE_HELPING, _SPINS_BEFORE_YIELDING = 256, 4096
 
 
 @kernel
@@ -42,9 +24,9 @@ def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
     plan = plan_at(job.plan, 0)
     mode = flush_subnormals(worker)
     phases, done = int64_at(data_of(plan.phases)), int64_at(data_of(job.claims) if workers > 1 else 0)
-    scalars, zeros = stack(_SCALAR_COUNT, float64_at(0)), stack(ZEROS, like)
-    for i in range(ZEROS):
-        zeros[i] = 0
+    scalars, constants = stack(SPARE_SCALAR + 1, float64_at(0)), stack(ZEROS + 1, like)
+    for i in range(ZEROS + 1):
+        constants[i] = i == ZEROS
     batches, slabs_per_batch = -(-job.epoch_rows // job.batch_size), -(-job.batch_size // plan.slab)
     step, within = divmod(job.start, slabs_per_batch)
     epoch, batch = divmod(step, batches)
@@ -56,18 +38,18 @@ def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
         position, is_last = batch * job.batch_size + within * plan.slab, within * plan.slab + rows == batch_rows
         slab = Slab(epoch, batch, position, rows, batch_rows, within == 0, is_last, divisor)
         if job.learning_rates:
-            _set_step_scalars(job, slab, job.steps + epoch * batches + batch + 1, scalars)
+            set_step_scalars(job, slab, job.steps + epoch * batches + batch + 1, scalars)
         for phase in range(plan.phase_count if rows > 0 else 0):  # a short last batch has empty slabs
             first, count = phases[phase], phases[phase + 1] - phases[phase]
             if workers == 1:
                 for task in range(first, first + count):
-                    run_task(job, plan, task_at(plan.tasks, task), slab, worker, scalars, zeros)
+                    run_task(job, plan, task_at(plan.tasks, task), slab, worker, scalars, constants)
                 continue
             goal += count
             finished = 0
             for task in range(first - (-count * worker // workers), first - (-count * (worker + 1) // workers)):
                 if atomic_max(advance(done, (task + 1) * CLAIM_WORDS), goal) < goal:
-                    run_task(job, plan, task_at(plan.tasks, task), slab, worker, scalars, zeros)
+                    run_task(job, plan, task_at(plan.tasks, task), slab, worker, scalars, constants)
                     finished += 1
             reached = atomic_add(done, finished) + finished if finished else atomic_load(done)
             spins, is_helping = _SPINS_BEFORE_HELPING if is_helping else 0, False
@@ -76,7 +58,7 @@ def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
                     for task in range(first + count - 1, first - 1, -1):
                         claim = advance(done, (task + 1) * CLAIM_WORDS)
                         if atomic_load(claim) < goal and atomic_max(claim, goal) < goal:
-                            run_task(job, plan, task_at(plan.tasks, task), slab, worker, scalars, zeros)
+                            run_task(job, plan, task_at(plan.tasks, task), slab, worker, scalars, constants)
                             atomic_add(done, 1)
                             is_helping = True
                 wait(spins > _SPINS_BEFORE_YIELDING)

@@ -1,0 +1,96 @@
+"""What is done to a piece of the parameters, and the book-keeping of a batch's loss."""
+
+import numpy as np
+
+from . import layers
+from .blocks import Block, Slab
+from .memory import Matrix, Pointer, advance, data_of, float64_at
+from .native import inlined, reassociated
+from .records import Action, Job, Layer, Operation, Plan, Result
+from .rule_compiler import run_rule
+from .rules import STEP_SCALARS
+from .sparse import add_sparse_gradient
+
+_SCALE, _RATE, _L2 = (STEP_SCALARS.index(name) for name in ("scale", "rate", "l2"))
+SPARE_SCALAR = len(STEP_SCALARS)  # a place after the step's scalars, for a rule's total or its one argument
+
+
+@inlined
+def set_step_scalars(job: Job, slab: Slab, step: int, scalars: Pointer) -> None:
+    """In the order of `rules.STEP_SCALARS`."""
+    scalars[_SCALE] = 1 / slab.divisor
+    scalars[_RATE] = float64_at(data_of(job.learning_rates))[slab.epoch]
+    scalars[_L2] = job.l2 + job.batch_l2 * scalars[_SCALE]
+    scalars[3], scalars[4], scalars[5], scalars[6] = job.weight_decay, job.momentum, job.nesterov, job.beta2
+    scalars[7], scalars[8] = job.epsilon, job.raw_epsilon
+    momentum, beta2, momentum_power, beta2_power = job.momentum, job.beta2, 1.0, 1.0
+    while step and job.epsilon + job.raw_epsilon:  # Adam's powers, by squaring
+        momentum_power *= momentum if step & 1 else 1.0
+        beta2_power *= beta2 if step & 1 else 1.0
+        momentum, beta2, step = momentum * momentum, beta2 * beta2, step >> 1
+    scalars[9], scalars[10] = momentum_power, beta2_power
+
+
+@inlined
+def _piece(layer: Layer, operation: Operation, vector: Pointer) -> Matrix:
+    """The operation's part of a vector laid out as the parameters are."""
+    data = advance(vector, layer.offset + operation.top * layer.stride + operation.left)
+    return Matrix(data, operation.bottom - operation.top, operation.right - operation.left, layer.stride, 1)
+
+
+@inlined
+def update(
+    job: Job, plan: Plan, slab: Slab, layer: Layer, operation: Operation, block: Block, scalars: Pointer, is_fresh: bool
+) -> None:
+    """Sum a piece's gradient, add up its partial sums, or step it."""
+    action, theta, total = operation.action, _piece(layer, operation, block.parameters), advance(scalars, SPARE_SCALAR)
+    sums, gain = _piece(layer, operation, block.gradient), 1.0
+    if action == Action.DESCEND:
+        sums, gain, is_fresh = theta, -scalars[_RATE] * scalars[_SCALE], False
+    elif not plan.partials:
+        sums = Matrix(block.gradient, sums.rows, sums.columns, operation.stride, 1)
+    if action <= Action.DESCEND:
+        if job.X_indices and operation.layer == 0 and operation.top < layer.stored_rows:
+            add_sparse_gradient(job, layer, operation, block, sums, gain, is_fresh)
+        else:
+            layers.add_gradient(layer, operation, block, sums, gain, is_fresh)
+    elif slab.is_last and action == Action.STEP:
+        m, v = advance(theta.data, plan.vector_size), advance(theta.data, 2 * plan.vector_size)
+        rows, columns = theta.rows, theta.columns
+        if sums.stride == theta.stride == operation.stride:  # padding is zero and stays so, and one long row is faster
+            rows, columns = 1, rows * theta.stride
+        run_rule(
+            operation.rule, rows, columns, scalars, total, m, m,
+            sums.data, sums.stride, theta.data, theta.stride, m, theta.stride, v, theta.stride,
+        )  # fmt: skip
+        if operation.slot:
+            place = Result.EPOCHS.value + slab.epoch * (1 + plan.slots) + operation.slot
+            float64_at(data_of(job.results))[place] += scalars[_L2] / 2 * total[0] * slab.batch_rows
+    elif slab.is_last:
+        for other in range(1, plan.partials):
+            run_rule(
+                operation.rule, sums.rows, sums.columns, total, total, sums.data, sums.data,
+                sums.data, sums.stride, advance(sums.data, other * plan.vector_size), sums.stride,
+            )  # fmt: skip
+
+
+@reassociated
+def _sum(values: Pointer, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += values[i]
+    return total
+
+
+@inlined
+def tally(job: Job, plan: Plan, slab: Slab, row_losses: Pointer) -> None:
+    results = float64_at(data_of(job.results))
+    total = _sum(row_losses, slab.rows) + (0.0 if slab.is_first else results[Result.BATCH_LOSS.value])
+    results[Result.BATCH_LOSS.value] = total
+    if slab.is_last:
+        loss = total / slab.divisor
+        results[Result.EPOCHS.value + slab.epoch * (1 + plan.slots)] += loss * slab.batch_rows
+        if slab.epoch == 0 and slab.batch == 0:
+            results[Result.FIRST_LOSS.value] = loss
+        if abs(loss) > results[Result.WORST_LOSS.value] or np.isnan(loss):
+            results[Result.WORST_LOSS.value] = abs(loss)
