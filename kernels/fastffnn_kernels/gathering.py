@@ -1,18 +1,16 @@
 """Reading users' rows into scratch: converted, scaled and checked in one pass, and never past an array's end."""
 
-from itertools import product
+from functools import partial
 
 from llvmlite import ir
 from numba import types
 
 from . import target
 from .memory import FLOAT32, FLOAT64, UINT8, emitted
-from .processor import prefetch
 from .routines import cases, routine, when
 from .vectors import INT32, INT64, Value, Variable, first_lanes, lane_numbers, loop, where
 
 _ELEMENTS = {FLOAT32: (ir.FloatType(), 4), FLOAT64: (ir.DoubleType(), 8), UINT8: (ir.IntType(8), 1)}
-_ROWS_AHEAD, _LINES_AHEAD = 8, 4
 
 
 @routine("piiiiiiiIDiD")
@@ -34,41 +32,23 @@ def gather_rows(
 
     `scaling` is null, or a row of means above a row of factors. `bad_input` becomes 1 if a value is not finite.
     """
-    builder, real = rows.builder, rows.load().element
+    builder, zero = rows.builder, rows.load().like(0)
     is_ordered, is_scaled = (Value(builder, builder.ptrtoint(p.raw, INT64)) > 0 for p in (order, scaling))
     itemsize = where(type_code.compare("==", FLOAT32), 4, where(type_code.compare("==", FLOAT64), 8, width.like(1)))
     is_dense = column_bytes.compare("==", itemsize) | width.compare("==", 1)
     variant = type_code * 4 + where(is_dense, 2, width.like(0)) + where(is_scaled, 1, width.like(0))
-    keys = [code * 4 + flags for code, flags in product(_ELEMENTS, range(4))]
-
-    def address_of(row: Value) -> Value:
-        number = Variable(row)
-        with when(is_ordered):
-            number.set((order + row).load())
-        return source + number.get() * row_bytes
-
-    for key in cases(variant, keys):
+    for key in cases(variant, [code * 4 + flags for code in _ELEMENTS for flags in range(4)]):
         element, size = _ELEMENTS[key // 4]
-        lanes = target.lanes(rows.load().itemsize) if key & 2 else 1
-        whole, step = width & -lanes, width.like(size) if key & 2 else column_bytes
-        poison = Variable(rows.load().like(0).splat(lanes).as_integers())  # `x - x` is 0 unless x is not finite
+        lanes, step = (target.lanes(zero.itemsize), width.like(size)) if key & 2 else (1, column_bytes)
+        statistics = [scaling, scaling + scaling_stride] if key & 1 else []
+        whole, poison = width & -lanes, Variable(zero.splat(lanes).as_integers())
         with loop(0, count) as row:
-            address, ahead = address_of(row), address_of((row + _ROWS_AHEAD).at_most(count - 1))
-            with loop(0, (width * size).at_most(_LINES_AHEAD * target.CACHE_LINE), target.CACHE_LINE) as offset:
-                prefetch(ahead + offset)
-
-            def copy(column: Value, inside: Value | None) -> None:
-                pointer = Value(builder, builder.inttoptr((address + column * step).raw, element.as_pointer()))  # noqa: B023
-                values = pointer.load(lanes, inside)  # noqa: B023
-                if not values.is_float:
-                    values = values.convert(INT32) & 0xFF
-                if key & 1:  # noqa: B023
-                    mean, factor = ((scaling + column + offset).load(lanes, inside) for offset in (0, scaling_stride))  # noqa: B023
-                    values = (values.convert(ir.DoubleType()) - mean) * factor
-                values = values.convert(real)
-                poison.set(poison.get() | (values - values).as_integers())  # noqa: B023
-                (rows + row * stride + column).store(values)
-
+            number = Variable(row)
+            with when(is_ordered):
+                number.set((order + row).load())
+            copy = partial(
+                _copy, source + number.get() * row_bytes, step, element, statistics, rows + row * stride, poison
+            )
             with loop(0, whole, lanes) as column:
                 copy(column, None)
             with when(whole < width):
@@ -76,6 +56,28 @@ def gather_rows(
         flags = poison.get().as_floats().compare("!=", 0)
         with when(Value(builder, builder.bitcast(flags.raw, ir.IntType(lanes))).compare("!=", 0)):
             bad_input.store(bad_input.load().like(1))
+
+
+def _copy(
+    source: Value,
+    step: Value,
+    element: ir.Type,
+    statistics: list[Value],
+    to: Value,
+    poison: Variable,
+    column: Value,
+    inside: Value | None,
+) -> None:
+    builder, lanes = source.builder, poison.get().lanes
+    values = Value(builder, builder.inttoptr((source + column * step).raw, element.as_pointer())).load(lanes, inside)
+    if not values.is_float:
+        values = values.convert(INT32) & 0xFF
+    if statistics:
+        mean, factor = ((row + column).load(lanes, inside) for row in statistics)
+        values = (values.convert(ir.DoubleType()) - mean) * factor
+    values = values.convert(to.load().element)
+    (to + column).store(values)
+    poison.set(poison.get() | (values - values).as_integers())  # zero unless a value is not finite
 
 
 def _one_hot(row: Value, width: Value, index: Value) -> None:

@@ -49,7 +49,7 @@ def apply(operation: Operation, block: Block, scalars: Pointer) -> None:
     second = in_scratch(block, operation.other, operation.stride, operation.left, operation.right)
     scalars[0] = operation.scalar
     run_rule(
-        operation.rule, first.rows, first.columns, scalars, scalars, first.data, first.data,
+        operation.rule, operation.method, first.rows, first.columns, scalars, scalars, first.data, first.data,
         first.data, first.stride, second.data, second.stride,
     )  # fmt: skip
 

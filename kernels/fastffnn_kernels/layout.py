@@ -36,7 +36,7 @@ class Layout:
             self._storage.append((offset, is_flipped, rows, self.stride(columns)))
             offset = round_up(offset + rows * self.stride(columns) + self.stride(outputs), self.line)
         # A third of a page past a whole one: a parameter and its moments then never share the low address bits.
-        page, self.used = _PAGE // dtype.itemsize, offset
+        page = _PAGE // dtype.itemsize
         self.vector_size = round_up(offset, page) + 21 * self.line if offset > page else offset
         self.layers = self.in_scratch(holds_inputs=True, holds_input_residuals=False)[0]
 

@@ -15,14 +15,14 @@ from . import rules
 from .expression import Expression, walk
 from .layout import Layout, round_up
 from .records import Action, Layer, Method, Operation
-from .rule_compiler import compile_rule
+from .rule_compiler import compile_rule, most_columns_across
 from .tiles import MOST_VECTORS
 
-SLAB_VALUES = 1 << 20  # bounds the inputs that are converted at once
+SLAB_VALUES = 1 << 21  # bounds the inputs that are converted at once
 SLAB_WORK = 1 << 29
 SLAB_ROWS = 1 << 14
 SHARED_BYTES = 16 << 20
-BLOCK_BYTES, BLOCK_ROWS = 4 << 20, 96
+BLOCK_BYTES, BLOCK_ROWS = 8 << 20, 144
 LARGE_WEIGHTS_BYTES = 512 << 10
 PIECE_BYTES, LARGEST_PIECE_BYTES = 16 << 10, 256 << 10
 PIECE_COLUMNS = 1024
@@ -30,7 +30,8 @@ ROWS_PER_PARTIAL, MOST_PARTIALS = 64, 16
 SEGMENT_WORK, SEGMENT_INPUTS, INPUTS_PER_ROW = 25_000, 64, 3
 DOTS_BATCH = 12
 ONE_ROW_WORK = 30_000
-IN_PLACE_INPUTS, IN_PLACE_OUTPUTS = 32, 256
+IN_PLACE_OUTPUTS = 256
+ACROSS_ROWS = 8
 
 Rule = str | Expression
 _PROJECTION = rules.P * rules.Y  # as a loss with one-hot targets, its residuals are a row of the Jacobian
@@ -90,7 +91,7 @@ class Planner:
         self.row_size = backward if self.goes_back or goal == "loss" else forward
         self._choose_sizes()
         first = self.layers[0]
-        is_worth_it = first.inputs >= IN_PLACE_INPUTS and first.outputs <= IN_PLACE_OUTPUTS
+        is_worth_it = first.outputs <= IN_PLACE_OUTPUTS
         self.reads_in_place = request.is_plain and is_worth_it and self.is_private and not self.goes_back
 
     def _choose_sizes(self) -> None:
@@ -114,8 +115,10 @@ class Planner:
         self.slab = -(-request.batch_size // slabs)
         if self.has_gradient and not self.partials and (slabs > 1 or request.goal != "train"):
             self.partials = 1
-        self.block = BLOCK_ROWS if weight_bytes < LARGE_WEIGHTS_BYTES else 4 * BLOCK_ROWS
-        self.block = max(1, min(self.block, self.slab, BLOCK_BYTES // row_bytes))
+        block = BLOCK_ROWS if weight_bytes < LARGE_WEIGHTS_BYTES else 2 * BLOCK_ROWS
+        block = max(1, min(block, self.slab, BLOCK_BYTES // row_bytes))
+        share = -(-self.slab // self.partials) if self.partials > 1 else 0
+        self.block = -(-share // -(-share // block)) if share else block  # a share's blocks are alike, with no sliver
 
     def _segments(self, index: int) -> list[tuple[int, int]]:
         """Ranges of a layer's inputs, for workers to share in place of its rows: then no weight leaves its core."""
@@ -137,9 +140,18 @@ class Planner:
             return Method.DOTS if has_few_columns or self.request.batch_size <= DOTS_BATCH else Method.PACKED
         return Method.ONE_ROW if self.request.batch_size == 1 else Method.TILES
 
+    def _rule_method(self, index: int) -> Method:
+        is_cheap = self.network.names[index] == "identity"
+        is_narrow = self.layers[index].outputs * (1 + is_cheap) <= most_columns_across(self.itemsize)
+        return Method.ACROSS_ROWS if is_narrow and self.request.batch_size >= ACROSS_ROWS else Method.TILES
+
+    def _score(self, loss: Rule) -> Cuttable:
+        rule = self._rule(rules.score, self.network.activations[self.last], loss)
+        return None, Operation(Action.SCORE, self.last, method=self._rule_method(self.last), rule=rule)
+
     def _apply(self, index: int, rule: int, matrix: int, other: int, scalar: float = 0.0) -> Operation:
         layer = self.layers[index]
-        where = {"matrix": matrix, "other": other, "stride": layer.a_stride}
+        where = {"matrix": matrix, "other": other, "stride": layer.a_stride, "method": self._rule_method(index)}
         return Operation(Action.APPLY, index, 0, layer.outputs, rule=rule, scalar=scalar, **where)
 
     def _dropout(self, index: int) -> float:
@@ -186,7 +198,6 @@ class Planner:
 
     def per_sample(self) -> Iterator[Cuttable]:
         goal, last, first = self.request.goal, self.last, self.layers[0]
-        output = self.network.activations[last]
         if goal == "step":
             return
         if not self.request.is_sparse and not self.reads_in_place:
@@ -199,13 +210,13 @@ class Planner:
         elif goal == "jacobian":
             for unit in range(self.layers[last].outputs):
                 yield None, Operation(Action.UNIT_TARGETS, last, unit)
-                yield None, Operation(Action.SCORE, last, rule=self._rule(rules.score, output, _PROJECTION))
+                yield self._score(_PROJECTION)
                 yield from self._backward_pass(0)
                 columns = unit * first.inputs, (unit + 1) * first.inputs
                 yield None, Operation(Action.EMIT, 0, *columns, matrix=first.below_delta, stride=first.below_stride)
         else:
             yield None, Operation(Action.TARGETS, last)
-            yield None, Operation(Action.SCORE, last, rule=self._rule(rules.score, output, self.network.loss))
+            yield self._score(self.network.loss)
             yield from self._backward_pass(1) if self.goes_back else ()
             if goal == "residuals":
                 yield from (self._emit(i, layer.delta, i) for i, layer in enumerate(self.layers))

@@ -62,18 +62,16 @@ def _wait(long: Value) -> None:
                 call(builder, "llvm.x86.sse2.pause", _VOID)
 
 
-def prefetch(address: Value, for_writing: bool = False) -> None:
+def prefetch(address: Value) -> None:
     """Start loading a line into the cache. Any address will do: this never faults."""
-    pointer = address.builder.inttoptr(address.raw, ir.IntType(8).as_pointer())
-    call(address.builder, "llvm.prefetch.p0", _VOID, pointer, INT32(int(for_writing)), INT32(3), INT32(1))
+    builder, bytes_at = address.builder, ir.IntType(8).as_pointer()
+    pointer = (builder.bitcast if address.raw.type.is_pointer else builder.inttoptr)(address.raw, bytes_at)
+    call(builder, "llvm.prefetch.p0", _VOID, pointer, INT32(0), INT32(3), INT32(1))
 
 
-def _fetch(for_writing: bool) -> Any:
-    def emit(address: Value, size: Value) -> None:
-        with loop(address & -target.CACHE_LINE, address + size, target.CACHE_LINE) as line:
-            prefetch(line, for_writing)
-
-    return emitted(lambda address, size: types.void, emit)
+def _fetch(address: Value, size: Value) -> None:
+    with loop(address & -target.CACHE_LINE, address + size, target.CACHE_LINE) as line:
+        prefetch(line)
 
 
 def _atomic(operation: str) -> Any:
@@ -89,7 +87,7 @@ def _atomic(operation: str) -> Any:
 flush_subnormals = emitted(lambda anything: types.int64, _flush)  # returns the mode as it was
 restore_mode = emitted(lambda mode: types.void, _set_mode)
 wait = emitted(lambda long: types.void, _wait)  # spins once, or for a long wait offers the core to others
-fetch, fetch_for_writing = _fetch(False), _fetch(True)  # some bytes from an address on
+fetch = emitted(lambda address, size: types.void, _fetch)
 atomic_add, atomic_max = _atomic("add"), _atomic("max")  # both return the value as it was
 atomic_load = emitted(
     lambda pointer: types.int64,

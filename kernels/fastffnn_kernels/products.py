@@ -7,13 +7,13 @@ import numpy as np
 from .memory import Matrix, Pointer, address_of, advance, itemsize_of
 from .native import inlined, kernel
 from .records import Method
-from .target import VECTOR_BYTES
-from .tiles import MOST_ROWS, MOST_VECTORS, SHAPE, dots, tiles, transpose
+from .target import CACHE_LINE, VECTOR_BYTES
+from .tiles import MOST_ROWS, MOST_VECTORS, ONE_ROW_VECTORS, SHAPE, dots, tiles, transpose
 
 _DEPTH = 256  # of a panel of the right operand; 64 to 1,024 ran within 5% of each other
 PANEL_BYTES = _DEPTH * MOST_VECTORS * VECTOR_BYTES
 _DOT_COLUMNS = 8 * MOST_VECTORS  # few enough to stay in cache for the leftover rows
-ZEROS = 64  # enough for the widest tile or run of dots
+ZEROS = 128  # enough for the widest tile or run of dots
 
 
 class Sum(NamedTuple):
@@ -31,7 +31,7 @@ def _next_size(remaining: int, most: int) -> int:
 
 
 @inlined
-def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: float) -> None:
+def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: float, ahead: int) -> None:
     left = 0
     while left < c.columns:
         width = min(MOST_VECTORS, c.columns - left)
@@ -45,7 +45,9 @@ def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: flo
                 advance(a.data, top * a.stride), a.stride, b_data, b.column_stride,
                 advance(c.data, top * c.stride + left), c.stride, start_data, floor,
                 a.columns, height * SHAPE + width, count, across,
+                ahead or address_of(c.data), min(CACHE_LINE, height * VECTOR_BYTES // across) if ahead else 0,
             )  # fmt: skip
+            ahead = 0
             top += count * height
         left += across * width
 
@@ -55,23 +57,24 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Poi
     """`c` becomes `a @ b`, finished as `into` says. Meanwhile, as many bytes as `a` has are fetched from `ahead`."""
     start, itemsize = into.start, itemsize_of(c.data)
     if method == Method.DOTS:
-        _multiply_by_dots(a, b, c, start, into.floor)
+        _multiply_by_dots(a, b, c, start, into.floor, ahead)
         return
     lanes = VECTOR_BYTES // itemsize
     vectors, k = (c.columns + lanes - 1) // lanes, 0
+    widest = ONE_ROW_VECTORS if method == Method.ONE_ROW else MOST_VECTORS
     while True:
         depth = _next_size(a.columns - k, _DEPTH)
         is_last = k + depth == a.columns
         depth = depth if is_last else (depth + lanes - 1) & -lanes
         vector = 0
         while vector < vectors:
-            width, left = _next_size(vectors - vector, MOST_VECTORS), vector * lanes
+            width, left = _next_size(vectors - vector, widest), vector * lanes
             columns = min(width * lanes, c.columns - left)
             b_data, b_stride = advance(b.data, k * b.stride + left * b.column_stride), b.stride
             if method == Method.PACKED:
                 transpose(b_data, b.column_stride, panel, width * lanes, columns, depth)
                 b_data, b_stride = panel, width * lanes
-            top, height = 0, MOST_ROWS[width]
+            top, height = 0, 1 if method == Method.ONE_ROW else MOST_ROWS[width]
             while top < c.rows:
                 height = min(height, c.rows - top)
                 count = 1 if c.rows - top < 2 * height else (c.rows - top) // height

@@ -48,19 +48,16 @@ class Action(IntEnum):
     DESCEND = 11  # plain SGD: the gradient's product adds itself to the weights
     ADD_PARTIALS = 12
     STEP = 13  # its L2 term goes to `slot`
-    # Hints.
-    FETCH_ROWS = 14  # columns `left:right` of part `top` in `bottom` of the next block's rows
-    FETCH_SCRATCH = 15  # elements `left:right`; for writing if `top` is 1
-    FETCH_PARAMETERS = 16
 
 
 class Method(IntEnum):
-    """How a product is summed. It follows from the shapes alone, since it fixes the rounding."""
+    """How a product or a row is summed. It follows from the shapes alone, since it fixes the rounding."""
 
     TILES = 0
     ONE_ROW = 1  # several sums per column, to hide the latency of the one chain
     DOTS = 2  # the right operand is stored transposed, and is read as it is
     PACKED = 3  # the right operand is stored transposed, and is turned round a panel at a time
+    ACROSS_ROWS = 4  # for a rule on few columns: a row in each lane
 
 
 class Operation(NamedTuple):

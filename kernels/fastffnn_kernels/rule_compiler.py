@@ -13,26 +13,29 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from . import native, target, vector_math
 from .expression import MASK_OPS, ROW_OPS, Expression, walk
 from .memory import emitted
+from .records import Method
+from .routines import when
 from .rules import WEIGHT, Rule
-from .vectors import INT32, INT64, Value, Variable, float_type, function, lane_numbers, loop, where
+from .vectors import INT32, INT64, Value, Variable, float_type, function, gather, lane_numbers, loop, scatter, where
 
 _UNIFORM, _PER_ROW, _PER_ELEMENT = range(3)
-_names = (f"fastffnn_rule_{number}" for number in itertools.count())
+_numbers = itertools.count()
 
 
 def _argument_types(real: ir.Type) -> list[ir.Type]:
-    """Rows, columns, the scalars, the total, the rows' weights and results, and four matrices with their strides."""
+    """Method, rows, columns, scalars, total, the rows' weights and results, and four matrices with their strides."""
     doubles, reals = ir.DoubleType().as_pointer(), real.as_pointer()
-    return [INT64, INT64, doubles, doubles, reals, reals, *[reals, INT64] * 4]
+    return [INT64, INT64, INT64, doubles, doubles, reals, reals, *[reals, INT64] * 4]
 
 
 def _call(address: Value, *arguments: Value) -> None:
     """The arguments are the first of `_argument_types`, as many as the rule uses."""
-    builder, kinds = address.builder, _argument_types(arguments[4].load().element)
+    builder, kinds = address.builder, _argument_types(arguments[5].load().element)
     operands = [value.raw for value in arguments] + [kind(None) for kind in kinds[len(arguments) :]]
     builder.call(builder.inttoptr(address.raw, ir.FunctionType(ir.VoidType(), kinds).as_pointer()), operands)
 
@@ -40,22 +43,29 @@ def _call(address: Value, *arguments: Value) -> None:
 run_rule = emitted(lambda *arguments: types.void, _call)
 
 
+def most_columns_across(itemsize: int) -> int:
+    return target.lanes(itemsize) // 4  # at 10 columns of 16, turning them round cost as much as it saved
+
+
 @cache
 def compile_rule(itemsize: int, make: Callable[..., Rule], *settings: Any) -> int:
     """The address of the rule `make(*settings)`."""
-    name = next(_names)
+    is_built_in = not any(isinstance(setting, Expression) for setting in settings)
+    name = "_".join(
+        map(str, ("fastffnn", make.__name__, *(settings if is_built_in else [next(_numbers)]), 8 * itemsize))
+    )
 
     def emit(module: ir.Module) -> None:
         with function(module, name, *_argument_types(float_type(itemsize))) as arguments:
             _Emitter(make(*settings), itemsize, *arguments).emit()
 
-    return native.compile_module(name, emit)
+    return native.compile_module(name, emit, keep=is_built_in)
 
 
 class _Emitter:
     def __init__(self, rule: Rule, itemsize: int, *arguments: Value) -> None:
         self.rule, self.lanes = rule, target.lanes(itemsize)
-        self.rows, self.columns, self.scalars, self.total, weights, self.row_results, *matrices = arguments
+        self.method, self.rows, self.columns, self.scalars, self.total, weights, self.row_results, *matrices = arguments
         self.matrices = dict(zip(rule.matrices, zip(matrices[::2], matrices[1::2], strict=True), strict=False))
         self.zero = weights.load().like(0).splat(self.lanes)
         self.results = [*rule.writes.values(), *(node for node in (rule.total,) if node is not None)]
@@ -105,9 +115,42 @@ class _Emitter:
     def emit(self) -> None:
         reductions = [node for node in self.nodes if node.op in ROW_OPS]
         last = max([self.stage[node] for node in self.results] + [self.stage[node] - 1 for node in reductions])
-        for stage in range(last + 1):
+        stages = [[node for node in reductions if self.stage[node] == stage + 1] for stage in range(last + 1)]
+        if self.rule.is_costly:
+            with when(self.method.compare("==", Method.ACROSS_ROWS)):
+                self._emit_across_rows(stages)
+                self.rows.builder.ret_void()
+        for stage, ending in enumerate(stages):
             self._emit_row_nodes(stage)
-            self._emit_pass([node for node in reductions if self.stage[node] == stage + 1], is_last=stage == last)
+            self._emit_pass(ending, is_last=stage == last)
+
+    def _emit_across_rows(self, stages: list[list[Expression]]) -> None:
+        """With few columns most lanes would idle, so each lane takes a row. Lanes past the last row repeat it."""
+        rule, builder, lanes = self.rule, self.rows.builder, self.lanes
+        room = self.zero.raw.type, most_columns_across(self.zero.itemsize)
+        inputs = [node for node in self.nodes if node.op == "variable" and node.value in self.matrices]
+        turned = {node: Value(builder, cgutils.alloca_once(builder, *room)) for node in inputs}
+        with loop(0, self.rows, lanes) as top:
+            rows = [(top + lane).at_most(self.rows - 1) for lane in range(lanes)]
+            for node, columns in turned.items():
+                data, stride = self.matrices[node.value]
+                with loop(0, self.columns) as column:
+                    (columns + column).store(gather([data + row * stride + column for row in rows]))
+            known = {WEIGHT: gather([self.row_arrays[WEIGHT] + row for row in rows])}
+            for ending in stages:
+                writes = rule.writes if ending is stages[-1] else {}
+                running = [Variable(self.zero.like(_NEUTRAL[node.op])) for node in ending]
+                with loop(0, self.columns) as column:
+                    loaded = {node: (columns + column).load() for node, columns in turned.items()}
+                    values = self._evaluate([*(node.operands[0] for node in ending), *writes.values()], known | loaded)
+                    for node, so_far, value in zip(ending, running, values, strict=False):
+                        so_far.set(_COMBINE[node.op](so_far.get(), value))
+                    for name, value in zip(writes, values[len(ending) :], strict=True):
+                        data, stride = self.matrices[name]
+                        scatter(value, [data + row * stride + column for row in rows])
+                known |= {node: so_far.get() for node, so_far in zip(ending, running, strict=True)}
+            if rule.per_row is not None:
+                scatter(self._evaluate([rule.per_row], known)[0], [self.row_results + row for row in rows])
 
     def _emit_row_nodes(self, stage: int) -> None:
         used = {x for node in self.nodes if self.level[node] == _PER_ELEMENT for x in node.operands}

@@ -47,6 +47,7 @@ class Rule(NamedTuple):
     scalars: tuple[str, ...] = ()
     per_row: Expression | None = None
     total: Expression | None = None  # summed over the whole pass, padding included, and returned
+    is_costly: bool = False  # enough to pay for turning narrow matrices round
 
 
 def activation(rule: str | Expression) -> Expression:
@@ -70,7 +71,7 @@ def _built_in(function: Callable[..., Any], *variables: Expression) -> Expressio
 
 
 def activate(rule: str | Expression) -> Rule:
-    return Rule(("z",), {"z": activation(rule)})
+    return Rule(("z",), {"z": activation(rule)}, is_costly=activation(rule).op != "maximum")
 
 
 def activate_with_slope(rule: str | Expression) -> Rule:
@@ -88,7 +89,9 @@ def apply_slope(is_relu: bool) -> Rule:
 def score(output: str | Expression, rule: str | Expression) -> Rule:
     """From logits and targets to each row's weighted loss and its residuals."""
     share, delta = _likelihood(rule) if isinstance(rule, str) and rule in OUTPUT_OF_LOSS else _chained(output, rule)
-    return Rule(("z", "y", "delta"), {"delta": delta * WEIGHT}, ("cap",), per_row=row_sum(share) * WEIGHT)
+    return Rule(
+        ("z", "y", "delta"), {"delta": delta * WEIGHT}, ("cap",), per_row=row_sum(share) * WEIGHT, is_costly=True
+    )
 
 
 def _chained(output: str | Expression, rule: str | Expression) -> tuple[Any, Any]:

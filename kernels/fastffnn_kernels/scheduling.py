@@ -1,4 +1,4 @@
-"""Sharing a planner's operations among workers: phases, tasks, prefetching, and everything's place in scratch."""
+"""Sharing a planner's operations among workers: phases, tasks, and everything's place in scratch."""
 
 from itertools import accumulate, groupby
 from typing import NamedTuple
@@ -11,9 +11,6 @@ from .products import PANEL_BYTES
 from .records import Action, Operation, Plan, Task, pack, pack_all
 
 _MOST_SHARES_PER_WORKER = 8  # several, so that a slow core is helped out
-FETCH_ROWS = True
-FETCH_BYTES = 128 << 10
-LINES_PER_FETCH = 48
 Run = list[Operation]
 
 
@@ -40,11 +37,6 @@ class Scheduler:
         self._activations = round_up(self._capacity * planner.row_size + line, line)
         self._per_row = round_up(planner.slab + line, line)
         self._first_partial = 2 * self._per_row + (0 if planner.is_private else self._activations)
-        self._fetches_parameters = (
-            self._workers > 1
-            and planner.partials > 1
-            and (planner.layout.vector_size * planner.itemsize <= FETCH_BYTES)
-        )
 
     def schedule(self) -> Schedule:
         planner, run = self._planner, list[Operation]()
@@ -72,55 +64,23 @@ class Scheduler:
     def _owner(self, index: int, segment: int) -> int:
         return segment * self._workers // len(self._planner.segments[index])
 
-    def _add_task(self, run: Run, share: int, shares: int, block: int) -> None:
-        self._phases[-1].append(Task(len(self._operations), len(self._operations) + len(run), share, shares, block))
+    def _add(self, run: Run) -> tuple[int, int]:
         self._operations += run
+        return len(self._operations) - len(run), len(self._operations)
 
     def _by_rows(self, run: Run) -> None:
         """A phase in which every task does all of these to its share of the slab's rows."""
         planner, workers = self._planner, self._workers
-        if not run:
-            return
         shares = planner.partials if planner.partials > 1 else min(workers, planner.slab)
         if planner.is_private and not planner.has_gradient and workers > 1:
             shares *= max(1, min(_MOST_SHARES_PER_WORKER, planner.slab // (workers * planner.block)))
-        rows = min(planner.block, -(-planner.slab // shares))
-        if run[0].action == Action.GATHER:
-            run = self._with_row_fetches(run, rows, 0, run[0].right)
-        self._phases.append([])
-        for share in range(shares):
-            own = run
-            if self._fetches_parameters:
-                size, partial = planner.layout.used, self._first_partial + share * planner.layout.vector_size
-                own = [
-                    Operation(Action.FETCH_PARAMETERS, 0, 0, size),
-                    *run[:3],
-                    Operation(Action.FETCH_SCRATCH, 0, partial, partial + size, 1),
-                    *run[3:],
-                ]
-            self._add_task(own, share, shares, planner.block)
+        if run:
+            span = self._add(run)
+            self._phases.append([Task(*span, share, shares, planner.block) for share in range(shares)])
 
     def _by_runs(self, runs: list[Run]) -> None:
         """A phase in which each task does one run to all of the slab's rows."""
-        self._phases.append([])
-        for run in runs:
-            self._add_task(run, 0, 1, self._planner.slab)
-
-    def _with_row_fetches(self, run: Run, rows: int, left: int, right: int) -> Run:
-        """Spread requests for the next rows between the products, in bursts that the processor can have in flight."""
-        planner = self._planner
-        places = [
-            i
-            for i, x in enumerate(run)
-            if x.action in (Action.FORWARD, Action.BACKWARD, Action.GRADIENT, Action.DESCEND)
-        ]
-        if planner.request.goal != "train" or not places or not FETCH_ROWS:
-            return run
-        lines = rows * (1 + -(-(right - left) // planner.layout.line))
-        count, run = max(1, min(len(places), rows, lines // LINES_PER_FETCH)), list(run)
-        for part in reversed(range(count)):
-            run.insert(places[part * len(places) // count], Operation(Action.FETCH_ROWS, 0, left, right, part, count))
-        return run
+        self._phases.append([Task(*self._add(run), 0, 1, self._planner.slab) for run in runs])
 
     def _updates(self) -> list[Run]:
         """A segment's pieces go to its owner. Each worker gets one stretch of the others."""
@@ -141,27 +101,10 @@ class Scheduler:
                 worker += 1
             hands[worker].append(number)
             loads[worker] += _size(self._pieces[number])
-        runs = [self._finish(worker, hand) for worker, hand in enumerate(hands)]
+        runs = [[x for number in hand for x in planner.finish(self._pieces[number], number + 1)] for hand in hands]
         if planner.request.goal != "step":
             runs[loads.index(min(loads))].append(Operation(Action.TALLY))
         return runs
-
-    def _finish(self, worker: int, hand: list[int]) -> Run:
-        planner = self._planner
-        run = [operation for number in hand for operation in planner.finish(self._pieces[number], number + 1)]
-        own = [edges for i, edges in enumerate(planner.segments[0]) if self._owner(0, i) == worker]
-        if len(planner.segments[0]) > 1 and own:
-            run = self._with_row_fetches(run, planner.slab, own[0][0], own[-1][1])
-        if self._fetches_parameters and hand:
-            first, last = (self._pieces[number] for number in (hand[0], hand[-1]))
-            start = planner.layers[first.layer].offset + first.top * planner.layers[first.layer].stride
-            stop = (
-                planner.layers[last.layer].offset + (last.bottom - 1) * planner.layers[last.layer].stride + last.right
-            )
-            offsets = (self._first_partial + i * planner.layout.vector_size for i in range(planner.partials))
-            fetches = [Operation(Action.FETCH_SCRATCH, 0, at + start, at + stop, not i) for i, at in enumerate(offsets)]
-            run = [*fetches, Operation(Action.FETCH_PARAMETERS, 0, start, stop, 1), *run]
-        return run
 
     def _assemble(self) -> Schedule:
         planner, layout, request = self._planner, self._planner.layout, self._planner.request

@@ -3,9 +3,8 @@
 from . import layers, transfer
 from .blocks import Block, Slab, order_from
 from .layers import inputs_of, outputs_of
-from .memory import Pointer, address_of, advance, data_of, itemsize_of, layer_at, operation_at, pointer_like
+from .memory import Pointer, address_of, advance, data_of, layer_at, operation_at, pointer_like
 from .native import inlined, kernel
-from .processor import fetch, fetch_for_writing
 from .randomness import draw
 from .records import Action, Job, Layer, Operation, Plan, Task
 from .rule_compiler import run_rule
@@ -34,21 +33,9 @@ def _score(job: Job, layer: Layer, operation: Operation, block: Block, scalars: 
     z, y = outputs_of(layer, block, layer.a, 0, 0), outputs_of(layer, block, layer.saved, 0, 0)
     delta, scalars[0] = outputs_of(layer, block, layer.delta, 0, 0), job.loss_cap
     run_rule(
-        operation.rule, block.rows, layer.outputs, scalars, scalars, block.weights, block.losses,
+        operation.rule, operation.method, block.rows, layer.outputs, scalars, scalars, block.weights, block.losses,
         z.data, z.stride, y.data, z.stride, delta.data, z.stride,
     )  # fmt: skip
-
-
-@inlined
-def _fetch(operation: Operation, vector: Pointer) -> None:
-    address, size = (
-        address_of(advance(vector, operation.left)),
-        (operation.right - operation.left) * itemsize_of(vector),
-    )
-    if operation.top:
-        fetch_for_writing(address, size)
-    else:
-        fetch(address, size)
 
 
 @kernel
@@ -92,13 +79,8 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
             elif action == Action.DROP_OUT:
                 key = draw(draw(job.key, job.first_epoch + slab.epoch), operation.layer + 1)
                 layers.drop_out(layer, operation, block, key)
-            elif action == Action.EMIT:
+            else:
                 transfer.emit_outputs(job, operation, block)
-            elif action == Action.FETCH_ROWS:
-                following = rows if first + rows < stop else slab.rows + start - first
-                transfer.fetch_rows(job, operation, block, following)
-            elif first == start:
-                _fetch(operation, scratch if action == Action.FETCH_SCRATCH else parameters)
         first += rows
         if first >= stop:
             return

@@ -13,8 +13,9 @@ MOST_VECTORS = 4 if target.REGISTERS == 32 else 3
 # By a tile's width: its sums, a row of `b` and a broadcast fit the registers. Over 8 rows run out of address registers.
 _SPARE = 1 if target.HAS_FMA else 2
 MOST_ROWS = (0, *(min(8, (target.REGISTERS - _SPARE - width) // width) for width in range(1, MOST_VECTORS + 1)))
-SHAPE = 8  # a tile's shape is `rows * SHAPE + width`; zero rows stands for one row with several sums
-_CHAINS = 4  # sums per column for one row, which is the latency of a multiply-add
+SHAPE = 16  # a tile's shape is `rows * SHAPE + width`; zero rows stands for one row with several sums
+# One row has several sums per column, to hide a multiply-add's latency, and is wide, to read `b` in long runs.
+_CHAINS, ONE_ROW_VECTORS = 3, target.REGISTERS // 4
 _WIDTHS = range(1, MOST_VECTORS + 1)
 
 
@@ -52,18 +53,19 @@ def tiles(
     Beyond `columns` the product counts as zero. With an `ahead_step`, memory from `ahead` on is fetched meanwhile.
     """
     lanes = _lanes(a)
-    for key in cases(shape, [rows * SHAPE + width for width in _WIDTHS for rows in range(MOST_ROWS[width] + 1)]):
+    shapes = [rows * SHAPE + width for width in _WIDTHS for rows in range(1, MOST_ROWS[width] + 1)]
+    for key in cases(shape, [*range(1, ONE_ROW_VECTORS + 1), *shapes]):
         rows, width = divmod(key, SHAPE)
         rows, chains = (rows, 1) if rows else (1, _CHAINS)
         inside, fetched = first_lanes(columns - (width - 1) * lanes, lanes), Variable(ahead)
         with loop(0, count * rows, rows) as top:
             sums = [_zeros(a, rows, width) for _ in range(chains)]
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
-            whole = depth & -chains
+            whole = depth / chains * chains
             with loop(0, whole, chains) as k:
                 for offset, chain in enumerate(sums):
                     _add_outer_product(chain, a_rows, (k + offset) * a_step, b + (k + offset) * b_stride)
-                if rows == MOST_ROWS[width]:
+                if chains == 1 and rows == MOST_ROWS[width]:
                     prefetch(fetched.get())
                     fetched.set(fetched.get() + ahead_step)
             if chains > 1:
@@ -92,7 +94,7 @@ def _pairwise(terms: list[Value]) -> Value:
     return _pairwise(terms[:half]) + _pairwise(terms[half:]) if half else terms[0]
 
 
-@routine("pipipipriiii")
+@routine("pipipipriiiiii")
 def dots(
     a: Value,
     a_stride: Value,
@@ -106,21 +108,26 @@ def dots(
     shape: Value,
     count: Value,
     across: Value,
+    ahead: Value,
+    ahead_step: Value,
 ) -> None:
     """`count` by `across` tiles of `a @ b.T`, where both are read along their rows and `b` is padded with zeros.
 
     A tile's width counts columns here. It has one row or the most, `start` is one row, and the gain is 1.
     """
     lanes = _lanes(a)
-    last = (depth - 1) & -lanes
+    last, fetched = (depth - 1) & -lanes, Variable(ahead)
     for key in cases(shape, [rows * SHAPE + width for width in _WIDTHS for rows in (1, MOST_ROWS[width])]):
         rows, width = divmod(key, SHAPE)
-        with loop(0, across * width, width) as left, loop(0, count * rows, rows) as top:
+        with loop(0, count * rows, rows) as top, loop(0, across * width, width) as left:
             sums = _zeros(a, rows, width)
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
             b_rows = [b + (left + j) * b_stride for j in range(width)]
             with loop(0, last, lanes) as k:
                 _add_products(sums, a_rows, b_rows, k, None)
+                if rows > 1:
+                    prefetch(fetched.get())
+                    fetched.set(fetched.get() + ahead_step)
             _add_products(sums, a_rows, b_rows, last, first_lanes(depth - last, lanes))
             totals = _sum_lanes([total.get() for row_sums in sums for total in row_sums])
             for i in range(rows):

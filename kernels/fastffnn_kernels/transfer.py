@@ -22,7 +22,8 @@ from .native import inlined, kernel
 from .processor import fetch
 from .records import Action, Job, Layer, Operation, Result
 
-_CACHED_BYTES = 256 << 10  # data smaller than this is in the cache anyway
+_CACHED_BYTES = 512 << 10  # data smaller than this is in the cache anyway
+_FETCHED_BYTES = 192  # of each row; the processor's own prefetching follows on from there
 
 
 @inlined
@@ -49,6 +50,14 @@ def _gather(job: Job, handle: int, origin: int, scaling: int, block: Block, to: 
 @inlined
 def gather_inputs(job: Job, layer: Layer, operation: Operation, block: Block) -> None:
     X = inputs_of(layer, block, layer.below, operation.left, operation.right)
+    row_bytes, column_bytes = stride_of(job.X, 0), stride_of(job.X, 1)
+    if block.order and job.X_origin < 0 and job.epoch_rows * row_bytes > _CACHED_BYTES:
+        # Ask for all the shuffled rows and targets at once, so that their cache misses overlap.
+        first, size = data_of(job.X) + operation.left * column_bytes, min(X.columns * column_bytes, _FETCHED_BYTES)
+        y, y_bytes = data_of(job.y), stride_of(job.y, 0)
+        for row in range(block.rows):
+            fetch(first + row_number(block, row) * row_bytes, size)
+            fetch(y + row_number(block, row) * y_bytes, 1)
     _gather(job, job.X, job.X_origin, job.X_scaling, block, X, operation.left, layer.inputs)
 
 
@@ -87,21 +96,6 @@ def gather_targets(job: Job, layer: Layer, operation: Operation, block: Block) -
     else:
         for row in range(block.rows):
             block.weights[row] = 1
-
-
-@inlined
-def fetch_rows(job: Job, operation: Operation, block: Block, following: int) -> None:
-    """Shuffled rows defeat the processor's own prefetching. The next block begins `following` rows on."""
-    row_bytes, column_bytes = stride_of(job.X, 0), stride_of(job.X, 1)
-    if job.X_origin >= 0 or job.epoch_rows * row_bytes < _CACHED_BYTES or not 0 < column_bytes <= 8:
-        return
-    X, size = data_of(job.X) + operation.left * column_bytes, (operation.right - operation.left) * column_bytes
-    y, y_bytes = data_of(job.y), stride_of(job.y, 0)
-    stop = min(following + block.rows * (operation.top + 1) // operation.bottom, job.epoch_rows - block.position)
-    for row in range(following + block.rows * operation.top // operation.bottom, stop):
-        number = row_number(block, row)
-        fetch(X + number * row_bytes, size)
-        fetch(y + number * y_bytes, 1)
 
 
 @kernel

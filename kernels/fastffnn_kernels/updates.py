@@ -60,7 +60,7 @@ def update(
         if sums.stride == theta.stride == operation.stride:  # padding is zero and stays so, and one long row is faster
             rows, columns = 1, rows * theta.stride
         run_rule(
-            operation.rule, rows, columns, scalars, total, m, m,
+            operation.rule, operation.method, rows, columns, scalars, total, m, m,
             sums.data, sums.stride, theta.data, theta.stride, m, theta.stride, v, theta.stride,
         )  # fmt: skip
         if operation.slot:
@@ -69,7 +69,7 @@ def update(
     elif slab.is_last:
         for other in range(1, plan.partials):
             run_rule(
-                operation.rule, sums.rows, sums.columns, total, total, sums.data, sums.data,
+                operation.rule, operation.method, sums.rows, sums.columns, total, total, sums.data, sums.data,
                 sums.data, sums.stride, advance(sums.data, other * plan.vector_size), sums.stride,
             )  # fmt: skip
 

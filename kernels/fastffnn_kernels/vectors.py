@@ -230,6 +230,18 @@ def where(mask: Value, chosen: Value | float, otherwise: Value | float) -> Value
     return Value(mask.builder, mask.builder.select(mask.raw, typed.like(chosen).raw, typed.like(otherwise).raw))
 
 
+def gather(pointers: Sequence[Value]) -> Value:
+    vector = pointers[0].load().splat(len(pointers))
+    for lane, pointer in enumerate(pointers[1:], 1):
+        vector = Value(vector.builder, vector.builder.insert_element(vector.raw, pointer.load().raw, INT32(lane)))
+    return vector
+
+
+def scatter(vector: Value, pointers: Sequence[Value]) -> None:
+    for lane, pointer in enumerate(pointers):
+        pointer.store(vector.lane(lane))
+
+
 def lane_numbers(builder: ir.IRBuilder, lanes: int) -> Value:
     return Value(builder, ir.VectorType(INT32, lanes)(list(range(lanes))))
 
