@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from fastffnn_kernels import embedding, launch, one_row
 from fastffnn_kernels.layout import aligned
 from fastffnn_kernels.planning import Network, Planner, Request
-from fastffnn_kernels.records import RowJob, pack, pack_all
+from fastffnn_kernels.records import Job, Layer, Operation, RowJob, pack
 from fastffnn_kernels.scheduling import Schedule, Scheduler
 
 from ..architecture import Architecture
@@ -19,16 +19,23 @@ from ..form import Form
 from ..rows import Rows
 from . import running
 from .feeding import Feed, handle, statistics
-from .running import BAD_INPUT, EPOCHS, FIRST_LOSS, WORST_LOSS, Course
+from .pacing import Pacer
+from .running import BAD_INPUT, EPOCHS, FIRST_LOSS, WORST_LOSS, Course, Paced
 
 _NO_TARGETS = np.empty(0, np.int64)
+_NO_TRAINING = (0,) * (len(Job._fields) - Job._fields.index("learning_rates"))
+
+
+def _paced_schedule(network: Network, *request: Any) -> Paced:
+    schedule = Scheduler(Planner(network, Request(*request))).schedule()
+    return Paced(schedule, Pacer(schedule.workers))
 
 
 class CompiledEngine(Engine):
     def __init__(self, architecture: Architecture) -> None:
         sizes, activations, dtype = architecture.sizes, architecture.activations, architecture.dtype
         self._network = network = Network(sizes, dtype, activations, architecture.loss, architecture.dropout)
-        self._schedule = lru_cache(32)(lambda *request: Scheduler(Planner(network, Request(*request))).schedule())
+        self._schedule = lru_cache(32)(partial(_paced_schedule, network))
         super().__init__(architecture, aligned(3 * network.layout.vector_size, dtype).reshape(3, -1))
 
     def layers_of(self, vector: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -45,9 +52,13 @@ class CompiledEngine(Engine):
         if planner.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
             return None, None
         operations = [operation for _, operation in planner.forward_pass()]
-        tables, state, scalings = (pack_all(planner.layers), pack_all(operations)), self.state, self._scalings
+        tables, state, scalings = (
+            (pack(Layer, *planner.layers), pack(Operation, *operations)),
+            self.state,
+            self._scalings,
+        )
         job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), planner.row_size, *map(handle, scalings))
-        return pack(job), (tables, state, scalings)
+        return pack(RowJob, job), (tables, state, scalings)
 
     def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
         row = self._row
@@ -73,7 +84,7 @@ class CompiledEngine(Engine):
         threads: int | None,
         batch_size: int = 0,
         descent: Descent | None = None,
-    ) -> tuple[Schedule, Course]:
+    ) -> tuple[Paced, Course]:
         epochs, count = (1, feed.count) if orders is None else orders.shape
         batch_size = min(batch_size or count, count)
         step_work = self._network.work(goal, batch_size)
@@ -102,9 +113,10 @@ class CompiledEngine(Engine):
         """One pass over the rows that changes no parameter. Return the loss and the gradient, if those are its goal."""
         feed = Feed(samples, self.state.dtype, self._scalings)
         orders = None if subset is None else np.ascontiguousarray(subset, np.int64)[None]
-        schedule, course = self._plan(goal, feed, orders, threads)
+        paced, course = self._plan(goal, feed, orders, threads)
+        schedule, settings = paced.schedule, (loss_cap, *_NO_TRAINING)
         scratch = running.take_scratch(schedule.scratch_bytes)
-        results = running.run(schedule, self.state, scratch, feed, course, (loss_cap,), outputs)
+        results = running.run(paced, self.state, scratch, feed, course, settings, outputs)
         gradient = self.flatten(self._gradient_in(scratch, schedule)) if goal == "gradient" else None
         running.give_back(scratch)
         if results.item(BAD_INPUT) and schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
@@ -153,13 +165,14 @@ class CompiledEngine(Engine):
         return self._pass("gradient", samples, subset, threads, loss_cap=loss_cap)
 
     def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
-        schedule, rates = self._schedule("step", 1, 1, False, False, descent.rule, True), np.array([rate], np.float64)
+        paced = self._schedule("step", 1, 1, False, False, descent.rule, True)
+        schedule, rates = paced.schedule, np.array([rate], np.float64)
         scratch = running.take_scratch(schedule.scratch_bytes)
         self.assign(self._gradient_in(scratch, schedule), gradient)
         unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, (None, None))
         settings = self._settings(Epochs(_NO_TARGETS, 1, rates), descent)
         self.steps += 1
-        results = running.run(schedule, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings)
+        results = running.run(paced, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings)
         running.give_back(scratch)
         return float(results[EPOCHS + 1 :].sum())
 
@@ -185,7 +198,8 @@ class CompiledEngine(Engine):
         if orders.strides[1] != 8 or orders.dtype != np.int64:
             orders = np.ascontiguousarray(orders, np.int64)
         feed = Feed(samples, self.state.dtype, self._scalings)
-        schedule, course = self._plan("train", feed, orders, threads, epochs.batch_size, descent)
+        paced, course = self._plan("train", feed, orders, threads, epochs.batch_size, descent)
+        schedule = paced.schedule
 
         def on_steps(steps: int) -> None:
             if report and self.steps > first_step:
@@ -193,7 +207,7 @@ class CompiledEngine(Engine):
             self.steps = first_step + steps  # ahead of the job, because Ctrl-C arrives as it returns
 
         scratch, settings = running.take_scratch(schedule.scratch_bytes), self._settings(epochs, descent)
-        results = running.run(schedule, self.state, scratch, feed, course, settings, (), on_steps)
+        results = running.run(paced, self.state, scratch, feed, course, settings, (), on_steps)
         running.give_back(scratch)
         self._check(results, samples)
         if not results.item(WORST_LOSS) < math.inf:  # the run ended early, and bad rows are the better explanation

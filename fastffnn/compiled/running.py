@@ -1,6 +1,7 @@
 """Carrying out a plan as a series of jobs, each short enough for Ctrl-C and a progress bar to get their turn."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ from fastffnn_kernels.scheduling import Schedule
 
 from ..rows import CHUNK_VALUES
 from .feeding import Feed, handle
+from .pacing import Pacer
 
-# Work is counted in vector multiply-adds, of which a core does 4 to 8 per nanosecond.
-_WORK_PER_JOB = 1 << 28
+# In vector multiply-adds: about 2 µs a step to pay for its hand-overs, and 20 µs a call for waking a thread.
 _STEP_WORK_PER_WORKER = 15_000
 _CALL_WORK_PER_WORKER = 150_000
 _KEPT_SCRATCH_BYTES = 32 << 20
@@ -53,6 +54,11 @@ def workers_for(threads: int | None, step_work: int, call_work: int) -> int:
     return 1 if wanted < 2 else int(min(wanted, cores.available()))
 
 
+class Paced(NamedTuple):
+    schedule: Schedule
+    pacer: Pacer
+
+
 class Course(NamedTuple):
     """Which rows are visited, in what batches, and the work of one batch."""
 
@@ -64,7 +70,7 @@ class Course(NamedTuple):
 
 
 def run(
-    schedule: Schedule,
+    paced: Paced,
     state: np.ndarray,
     scratch: Scratch,
     feed: Feed,
@@ -78,28 +84,34 @@ def run(
     `settings` are the fields from `Job.loss_cap` on. Before each job, `on_steps` hears how many steps it will complete.
     """
     orders, epochs, count, batch_size, step_work = course
-    plan, workers = schedule.plan, schedule.workers
+    (schedule, pacer), plan = paced, paced.schedule.plan
     slabs_per_batch = -(-batch_size // plan.slab)
-    slabs_per_epoch = -(-count // batch_size) * slabs_per_batch
-    slabs_per_job = _WORK_PER_JOB * slabs_per_batch // step_work
-    if feed.staged_width:
-        slabs_per_job = min(slabs_per_job, CHUNK_VALUES // (feed.staged_width * plan.slab))
+    slabs_per_epoch, slab_work = -(-count // batch_size) * slabs_per_batch, step_work // slabs_per_batch
+
+    def rows_before(slab: int) -> int:
+        epoch, in_epoch = divmod(slab, slabs_per_epoch)
+        batch, within = divmod(in_epoch, slabs_per_batch)
+        return epoch * count + min(count, batch * batch_size + within * plan.slab)
+
     results = np.zeros(EPOCHS + epochs * (1 + plan.slots))
     handles = np.array([id(output) for output in outputs], np.int64) if outputs else None
     start, end = 0, epochs * slabs_per_epoch
     while start < end and not results.item(BAD_INPUT) and (not on_steps or results.item(WORST_LOSS) < math.inf):
-        stop = min(start + max(1, slabs_per_job), end)
+        workers, work = pacer.next_job(slab_work)
+        stop = min(start + max(1, work // slab_work), end)
         if feed.staged_width:
-            epoch = start // slabs_per_epoch
-            stop = min(stop, (epoch + 1) * slabs_per_epoch)
-            edges = (divmod(slab - epoch * slabs_per_epoch, slabs_per_batch) for slab in (start, stop))
-            rows = slice(*(min(count, batch * batch_size + within * plan.slab) for batch, within in edges))
+            epoch, most = start // slabs_per_epoch, max(1, CHUNK_VALUES // (feed.staged_width * plan.slab))
+            stop = min(stop, start + most, (epoch + 1) * slabs_per_epoch)
+            rows = slice(rows_before(start) - epoch * count, rows_before(stop) - epoch * count)
             feed.stage(rows if orders is None else orders[epoch, rows], rows.start)
         claims = launch.new_claims(schedule.task_count) if workers > 1 else None
         where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
-        fields: Any = *where, handle(orders), *feed.fields(), handle(handles), id(results), *settings
+        job = pack(Job, (*where, handle(orders), *feed.fields(), handle(handles), id(results), *settings))
         if on_steps:
             on_steps(stop // slabs_per_batch)
-        launch.run(pack(Job(*fields)), state.itemsize, workers)
+        began = time.perf_counter()
+        launch.run(job, state.itemsize, workers)
+        if schedule.workers > 1 and (rows_done := rows_before(stop) - rows_before(start)):
+            pacer.record(workers, -(-rows_done * step_work // batch_size), time.perf_counter() - began)
         start = stop
     return results

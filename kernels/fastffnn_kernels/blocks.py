@@ -31,6 +31,7 @@ class Block(NamedTuple):
     rows: int
     position: int  # of its first row in the epoch
     order: int  # the address of its row numbers, or 0 if the rows go in order
+    following: int  # how many rows on this worker's next block begins
     weights: Pointer  # one per row
     losses: Pointer
     panel: Pointer

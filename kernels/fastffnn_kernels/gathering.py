@@ -68,8 +68,8 @@ def _copy(
     column: Value,
     inside: Value | None,
 ) -> None:
-    builder, lanes = source.builder, poison.get().lanes
-    values = Value(builder, builder.inttoptr((source + column * step).raw, element.as_pointer())).load(lanes, inside)
+    lanes = poison.get().lanes
+    values = (source + column * step).as_pointer(element).load(lanes, inside)
     if not values.is_float:
         values = values.convert(INT32) & 0xFF
     if statistics:

@@ -5,7 +5,7 @@ import numpy as np
 from .blocks import Block, in_scratch, weights_of
 from .memory import Matrix, Pointer, advance, part, transposed
 from .native import inlined
-from .products import ZEROS, Sum, multiply
+from .products import NOTHING_AHEAD, ZEROS, Ahead, Sum, multiply
 from .randomness import draw, drop_units
 from .records import Layer, Operation
 from .rule_compiler import run_rule
@@ -34,7 +34,7 @@ def zeros(block: Block) -> Matrix:
 
 
 @inlined
-def forward(layer: Layer, operation: Operation, block: Block, below: Matrix, ahead: int) -> None:
+def forward(layer: Layer, operation: Operation, block: Block, below: Matrix, ahead: Ahead) -> None:
     """z = a_below @ W + b, or the share of it that comes from some of the inputs. The floor makes ReLU part of it."""
     W = part(weights_of(layer, block.parameters), operation.left, operation.right, 0, layer.outputs)
     z = outputs_of(layer, block, operation.matrix, 0, layer.outputs)
@@ -69,20 +69,18 @@ def backward(layer: Layer, operation: Operation, block: Block) -> None:
     delta = outputs_of(layer, block, layer.delta, 0, layer.outputs)
     W = part(weights_of(layer, block.parameters), operation.left, operation.right, 0, layer.outputs)
     below = inputs_of(layer, block, layer.below_delta, operation.left, operation.right)
-    multiply(delta, transposed(W), below, Sum(zeros(block), 1.0, -np.inf), operation.method, block.panel, 0)
+    multiply(delta, transposed(W), below, Sum(zeros(block), 1.0, -np.inf), operation.method, block.panel, NOTHING_AHEAD)
 
 
 @inlined
-def add_gradient(layer: Layer, operation: Operation, block: Block, sums: Matrix, gain: float, is_fresh: bool) -> None:
-    """Add `gain * a_below.T @ δ` to `sums`, a piece of the layer as it is stored. For the biases, a_below is 1."""
+def gradient_factors(layer: Layer, operation: Operation, block: Block) -> tuple[Matrix, Matrix]:
+    """The gradient is a_below.T @ δ, or its transpose for a flipped layer. For the biases, a_below is 1."""
     top, bottom, left, right = operation.top, operation.bottom, operation.left, operation.right
     if top == layer.stored_rows:
-        a = Matrix(advance(block.constants, ZEROS), 1, block.rows, 0, 0)
-        b = outputs_of(layer, block, layer.delta, left, right)
-    elif layer.is_flipped:
-        a = transposed(outputs_of(layer, block, layer.delta, top, bottom))
-        b = inputs_of(layer, block, layer.below, left, right)
-    else:
-        a = transposed(inputs_of(layer, block, layer.below, top, bottom))
-        b = outputs_of(layer, block, layer.delta, left, right)
-    multiply(a, b, sums, Sum(zeros(block) if is_fresh else sums, gain, -np.inf), operation.method, block.panel, 0)
+        ones = Matrix(advance(block.constants, ZEROS), 1, block.rows, 0, 0)
+        return ones, outputs_of(layer, block, layer.delta, left, right)
+    if layer.is_flipped:
+        delta = outputs_of(layer, block, layer.delta, top, bottom)
+        return transposed(delta), inputs_of(layer, block, layer.below, left, right)
+    below = inputs_of(layer, block, layer.below, top, bottom)
+    return transposed(below), outputs_of(layer, block, layer.delta, left, right)

@@ -41,7 +41,7 @@ def emitted(result: Callable[..., Any], emit: Callable[..., Value | None]) -> An
 
 
 def _read_word(address: Value, offset: int) -> Value:
-    return (Value(address.builder, address.builder.inttoptr(address.raw, INT64.as_pointer())) + offset).load()
+    return (address.as_pointer(INT64) + offset).load()
 
 
 def _stack(count: Value, like: Value) -> Value:

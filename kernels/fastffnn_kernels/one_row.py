@@ -32,6 +32,7 @@ from .memory import (
 )
 from .native import kernel
 from .processor import flush_subnormals, restore_mode
+from .products import NOTHING_AHEAD
 from .records import Action
 from .routines import load_routines
 from .transfer import emit, scaling_at
@@ -46,7 +47,7 @@ def _predict(
     """Say whether `x` was finite."""
     job = row_job_at(handle, 0)
     scratch, scalars = stack(job.scratch_size, like), stack(1, float64_at(0))
-    block = Block(pointer_like(like, data_of(job.state)), like, scratch, 1, 0, 1, 0, 0, like, like, like, like)
+    block = Block(pointer_like(like, data_of(job.state)), like, scratch, 1, 0, 1, 0, 0, 0, like, like, like, like)
     layer, scalars[0] = layer_at(job.layers, 0), 0
     mode = flush_subnormals(handle)
     X, scaling = inputs_of(layer, block, layer.below, 0, layer.inputs), float64_at(scaling_at(job.X_scaling))
@@ -57,7 +58,9 @@ def _predict(
             operation = operation_at(job.operations, index)
             layer = layer_at(job.layers, operation.layer)
             if operation.action == Action.FORWARD:
-                layers.forward(layer, operation, block, inputs_of(layer, block, layer.below, 0, layer.inputs), 0)
+                layers.forward(
+                    layer, operation, block, inputs_of(layer, block, layer.below, 0, layer.inputs), NOTHING_AHEAD
+                )
             else:
                 layers.apply(operation, block, scalars)
         emit(outputs_of(layer, block, layer.a, 0, layer.outputs), out, out_type, 0, out_step, scaling_at(job.y_scaling))

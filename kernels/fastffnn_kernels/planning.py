@@ -229,7 +229,8 @@ class Planner:
             for first, last in [(0, rows)] if layer.is_flipped else self.segments[index]:
                 for left in range(0, columns, width):
                     for top in range(first, last, height):
-                        yield self._piece(index, left, min(left + width, columns), top, min(top + height, last))
+                        piece = self._piece(index, left, min(left + width, columns), top, min(top + height, last))
+                        yield piece._replace(slot=not (index or left or layer.is_flipped))
             yield self._piece(index, 0, layer.outputs, rows, rows + 1)._replace(method=Method.ONE_ROW)
 
     def _piece(self, index: int, left: int, right: int, top: int, bottom: int) -> Operation:
@@ -239,7 +240,11 @@ class Planner:
 
     def _piece_shape(self, layer: Layer, *, is_sparse: bool) -> tuple[int, int]:
         # A sparse piece has to look at every non-zero of the batch, so there should be few.
-        size = LARGEST_PIECE_BYTES if is_sparse else min(PIECE_BYTES * max(1, self.slab // 64), LARGEST_PIECE_BYTES)
+        size = (
+            LARGEST_PIECE_BYTES
+            if is_sparse or self.slab == 1
+            else min(PIECE_BYTES * max(1, self.slab // 64), LARGEST_PIECE_BYTES)
+        )
         if layer.is_flipped:
             return round_up(
                 size // self.itemsize // layer.stored_rows, MOST_VECTORS * self.layout.lanes
@@ -251,13 +256,15 @@ class Planner:
         """What is done to a piece once the samples have been through."""
         request = self.request
         is_regularised = request.is_regularised and piece.top < self.layers[piece.layer].stored_rows
-        if request.optimizer == "sgd" and not is_regularised and not self.partials:
+        is_outer = request.batch_size == 1 and request.goal == "train" and not (request.is_sparse and not piece.layer)
+        if request.optimizer == "sgd" and not (is_regularised or self.partials or is_outer):
             yield piece._replace(action=Action.DESCEND)
             return
         if self.partials > 1:
             yield piece._replace(action=Action.ADD_PARTIALS, rule=self._rule(rules.add))
-        elif request.goal != "step":
+        elif request.goal != "step" and not is_outer:
             yield piece
         if request.optimizer:
-            rule = self._rule(rules.step, request.optimizer, is_regularised)
-            yield piece._replace(action=Action.STEP, rule=rule, slot=slot if is_regularised else 0)
+            action = Action.OUTER_STEP if is_outer else Action.STEP
+            rule = self._rule(rules.step, request.optimizer, is_regularised, is_outer)
+            yield piece._replace(action=action, rule=rule, slot=slot if is_regularised else 0)

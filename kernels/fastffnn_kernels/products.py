@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .memory import Matrix, Pointer, address_of, advance, itemsize_of
+from .memory import Matrix, Pointer, address_of, advance, int64_at, itemsize_of, stack
 from .native import inlined, kernel
 from .records import Method
 from .target import CACHE_LINE, VECTOR_BYTES
-from .tiles import MOST_ROWS, MOST_VECTORS, ONE_ROW_VECTORS, SHAPE, dots, tiles, transpose
+from .tiles import FETCHES, MOST_ROWS, MOST_VECTORS, ONE_ROW_VECTORS, SHAPE, dots, tiles, transpose
 
 _DEPTH = 256  # of a panel of the right operand; 64 to 1,024 ran within 5% of each other
 PANEL_BYTES = _DEPTH * MOST_VECTORS * VECTOR_BYTES
@@ -22,6 +22,19 @@ class Sum(NamedTuple):
     start: Matrix  # if both its strides are 0, a short row of zeros
     gain: float
     floor: float
+
+
+class Ahead(NamedTuple):
+    """Rows of X that the next block will need, for a product to fetch while it works."""
+
+    address: int  # 0 for none
+    order: int  # 0 if they are as many bytes as the left operand has; else the address of one row number per step
+    row_bytes: int
+    column_bytes: int  # for each row of the left operand, which is X transposed
+
+
+NOTHING_AHEAD = Ahead(0, 0, 0, 0)
+_COUNTING = np.arange(2 * _DEPTH)
 
 
 @inlined
@@ -52,16 +65,28 @@ def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: flo
         left += across * width
 
 
+@inlined
+def _aim(fetching: Pointer, ahead: Ahead, k: int, depth: int, c: Matrix, height: int) -> None:
+    if ahead.order:
+        fetching[0], fetching[1] = ahead.address, height * ahead.column_bytes
+        fetching[2], fetching[3] = ahead.row_bytes, ahead.order + 8 * k
+    else:
+        step = height * itemsize_of(c.data)
+        fetching[0], fetching[1] = ahead.address + k * c.rows * itemsize_of(c.data), depth * step
+        fetching[2], fetching[3] = step, _COUNTING.ctypes.data
+
+
 @kernel
-def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Pointer, ahead: int) -> None:
-    """`c` becomes `a @ b`, finished as `into` says. Meanwhile, as many bytes as `a` has are fetched from `ahead`."""
+def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Pointer, ahead: Ahead) -> None:
+    """`c` becomes `a @ b`, finished as `into` says."""
     start, itemsize = into.start, itemsize_of(c.data)
     if method == Method.DOTS:
-        _multiply_by_dots(a, b, c, start, into.floor, ahead)
+        _multiply_by_dots(a, b, c, start, into.floor, 0 if ahead.order else ahead.address)
         return
     lanes = VECTOR_BYTES // itemsize
     vectors, k = (c.columns + lanes - 1) // lanes, 0
     widest = ONE_ROW_VECTORS if method == Method.ONE_ROW else MOST_VECTORS
+    fetching = stack(4, int64_at(0))
     while True:
         depth = _next_size(a.columns - k, _DEPTH)
         is_last = k + depth == a.columns
@@ -75,19 +100,19 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Poi
                 transpose(b_data, b.column_stride, panel, width * lanes, columns, depth)
                 b_data, b_stride = panel, width * lanes
             top, height = 0, 1 if method == Method.ONE_ROW else MOST_ROWS[width]
+            fetches = ahead.address != 0 and vector == 0 and method == Method.TILES and c.rows >= height
+            if fetches:
+                _aim(fetching, ahead, k, depth, c, height)
             while top < c.rows:
                 height = min(height, c.rows - top)
                 count = 1 if c.rows - top < 2 * height else (c.rows - top) // height
-                fetches = ahead != 0 and vector == 0
+                shape = (0 if method == Method.ONE_ROW else height) * SHAPE + width + FETCHES * (fetches and top == 0)
                 tiles(
                     advance(a.data, top * a.stride + k * a.column_stride), a.stride, a.column_stride,
                     b_data, b_stride,
                     advance(c.data, top * c.stride + left), c.stride,
                     advance(start.data, top * start.stride + left * start.column_stride), start.stride,
-                    into.gain, into.floor if is_last else -np.inf, depth, columns,
-                    (0 if method == Method.ONE_ROW else height) * SHAPE + width, count,
-                    ahead + (k * c.rows + top * depth) * itemsize if fetches else address_of(c.data),
-                    height * itemsize if fetches else 0,
+                    into.gain, into.floor if is_last else -np.inf, depth, columns, shape, count, fetching,
                 )  # fmt: skip
                 top += count * height
             vector += width

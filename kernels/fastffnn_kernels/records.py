@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,10 +45,11 @@ class Action(IntEnum):
     EMIT = 8  # `matrix`, to these columns of output `slot`; in the targets' units if `scalar` is 1
     TALLY = 9
     # On the piece `[top:bottom, left:right]` of a layer as it is stored.
-    GRADIENT = 10
+    GRADIENT = 10  # if `slot` is 1, it fetches the next rows of X meanwhile
     DESCEND = 11  # plain SGD: the gradient's product adds itself to the weights
     ADD_PARTIALS = 12
-    STEP = 13  # its L2 term goes to `slot`
+    OUTER_STEP = 13  # one sample's gradient is an outer product, which the step forms as it goes
+    STEP = 14  # its L2 term goes to `slot`
 
 
 class Method(IntEnum):
@@ -136,19 +138,19 @@ class Job(NamedTuple):
     results: int  # handle: see `Result`
     loss_cap: float
     # Only training reads the rest.
-    learning_rates: int = 0  # handle
-    divisors: int = 0  # handle
-    key: int = 0
-    first_epoch: int = 0
-    steps: int = 0  # taken before the first slab of the first epoch
-    momentum: float = 0.0
-    nesterov: float = 0.0
-    beta2: float = 0.0
-    epsilon: float = 0.0
-    raw_epsilon: float = 0.0
-    weight_decay: float = 0.0
-    l2: float = 0.0
-    batch_l2: float = 0.0
+    learning_rates: int  # handle
+    divisors: int  # handle
+    key: int
+    first_epoch: int
+    steps: int  # taken before the first slab of the first epoch
+    momentum: float
+    nesterov: float
+    beta2: float
+    epsilon: float
+    raw_epsilon: float
+    weight_decay: float
+    l2: float
+    batch_l2: float
 
 
 class RowJob(NamedTuple):
@@ -183,9 +185,6 @@ def _packer(kind: Any) -> Any:
     return struct.Struct("".join("d" if field is float else "q" for field in kind.__annotations__.values())).pack
 
 
-def pack(record: tuple[Any, ...]) -> np.ndarray:
-    return np.frombuffer(_packer(type(record))(*record), np.int64)
-
-
-def pack_all(records: Sequence[tuple[Any, ...]]) -> np.ndarray:
-    return np.frombuffer(b"".join(_packer(type(record))(*record) for record in records), np.int64)
+def pack(kind: Any, *records: Sequence[Any]) -> np.ndarray:
+    """A table of records, each a `kind` or a plain tuple of its fields."""
+    return np.frombuffer(b"".join(starmap(_packer(kind), records)), np.int64)

@@ -20,7 +20,7 @@ from .expression import MASK_OPS, ROW_OPS, Expression, walk
 from .memory import emitted
 from .records import Method
 from .routines import when
-from .rules import WEIGHT, Rule
+from .rules import INSIDE, WEIGHT, Rule
 from .vectors import INT32, INT64, Value, Variable, float_type, function, gather, lane_numbers, loop, scatter, where
 
 _UNIFORM, _PER_ROW, _PER_ELEMENT = range(3)
@@ -187,6 +187,7 @@ class _Emitter:
                     for node in self.nodes
                     if node.op == "variable" and node.value in starts
                 }
+                loaded[INSIDE] = where(inside, self.zero.like(1), 0)
                 roots = [node.operands[0] for node in reductions] + (self.results if is_last else [])
                 values = iter(self._evaluate(roots, of_row | loaded))
                 for node, so_far in zip(reductions, running, strict=True):

@@ -32,6 +32,7 @@ LOSSES: dict[str, Callable[[Any, Any], Any]] = {
 OUTPUT_OF_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid", "poisson": "exp"}
 
 Z, P, Y = variable("z"), variable("p"), variable("y")
+INSIDE = variable("inside")  # 1 within a row's true width, 0 in its padding
 WEIGHT = variable("weight")  # one per row
 STEP_SCALARS = (
     *("scale", "rate", "l2", "weight_decay"),
@@ -121,14 +122,17 @@ def add() -> Rule:
     return Rule(("sum", "part"), {"sum": variable("sum") + variable("part")})
 
 
-def step(name: str, regularised: bool) -> Rule:
-    """From a block's summed gradient to its new parameters and moments. If regularised, the total is Σ θ²."""
+def step(name: str, regularised: bool, is_outer: bool) -> Rule:
+    """From a block's summed gradient to its new parameters and moments. If regularised, the total is Σ θ².
+
+    If `is_outer`, the gradient is each row's weight times one row, whose padding must not reach the parameters.
+    """
     matrices = ("gradient", "theta", "m", "v")
     summed, theta, m, v = map(variable, matrices)
     scale, rate, l2, weight_decay, momentum, nesterov, beta2, epsilon, raw_epsilon, momentum_power, beta2_power = map(
         variable, STEP_SCALARS
     )
-    gradient = summed * scale
+    gradient: Any = np.where(INSIDE > 0, summed * (WEIGHT * scale), 0) if is_outer else summed * scale
     gradient, start = (gradient + l2 * theta, theta * (1 - rate * weight_decay)) if regularised else (gradient, theta)
     if name == "sgd":
         writes = {"theta": start - rate * gradient}

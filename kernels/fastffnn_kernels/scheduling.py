@@ -8,7 +8,7 @@ import numpy as np
 from .layout import round_up
 from .planning import Planner
 from .products import PANEL_BYTES
-from .records import Action, Operation, Plan, Task, pack, pack_all
+from .records import Action, Layer, Operation, Plan, Task, pack
 
 _MOST_SHARES_PER_WORKER = 8  # several, so that a slow core is helped out
 Run = list[Operation]
@@ -110,7 +110,7 @@ class Scheduler:
         planner, layout, request = self._planner, self._planner.layout, self._planner.request
         tasks = [task for phase in self._phases for task in phase]
         first_tasks = np.array(list(accumulate(map(len, self._phases), initial=0)), np.int64)
-        tables = pack_all(planner.layers), pack_all(self._operations), pack_all(tasks), first_tasks
+        tables = pack(Layer, *planner.layers), pack(Operation, *self._operations), pack(Task, *tasks), first_tasks
         first_worker = self._first_partial + planner.partials * layout.vector_size
         panel = self._activations if planner.is_private else 0
         piece_gradient = panel + PANEL_BYTES // planner.itemsize
@@ -137,4 +137,4 @@ class Scheduler:
             piece_gradient=piece_gradient,
         )
         scratch_bytes = (first_worker + self._workers * worker_size) * planner.itemsize
-        return Schedule(plan, pack(plan), tables, len(tasks), self._workers, scratch_bytes)
+        return Schedule(plan, pack(Plan, plan), tables, len(tasks), self._workers, scratch_bytes)

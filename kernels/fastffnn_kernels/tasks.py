@@ -5,6 +5,7 @@ from .blocks import Block, Slab, order_from
 from .layers import inputs_of, outputs_of
 from .memory import Pointer, address_of, advance, data_of, layer_at, operation_at, pointer_like
 from .native import inlined, kernel
+from .products import Ahead
 from .randomness import draw
 from .records import Action, Job, Layer, Operation, Plan, Task
 from .rule_compiler import run_rule
@@ -22,7 +23,7 @@ def _forward(job: Job, plan: Plan, layer: Layer, operation: Operation, block: Bl
     if is_in_place:
         below = transfer.in_place(job, block, layer.inputs)
         ahead = address_of(advance(below.data, below.rows * below.stride)) if below.stride == below.columns else 0
-    layers.forward(layer, operation, block, below, ahead)
+    layers.forward(layer, operation, block, below, Ahead(ahead, 0, 0, 0))
     if is_in_place:
         transfer.check_products(job, outputs_of(layer, block, layer.a, 0, 1))
 
@@ -52,10 +53,11 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
     first = start
     while True:  # an empty share still has its partial sum to clear
         rows, position = min(task.block, stop - first), slab.position + first
+        following = rows if first + rows < stop else slab.rows + start - first
         block = Block(
             parameters, gradient, activations, plan.capacity, 0 if plan.is_private else first, rows,
-            position, order_from(job, slab.epoch, position), advance(scratch, plan.row_weights + first),
-            advance(scratch, first), advance(own, plan.panel), constants,
+            position, order_from(job, slab.epoch, position), following,
+            advance(scratch, plan.row_weights + first), advance(scratch, first), advance(own, plan.panel), constants,
         )  # fmt: skip
         for index in range(task.first, task.last):
             operation = operation_at(plan.operations, index)

@@ -7,13 +7,14 @@ on with a sum. Rows of `b`, `c` and `start` are padded to whole vectors. No elem
 from . import target
 from .processor import prefetch
 from .routines import cases, routine
-from .vectors import Value, Variable, first_lanes, loop, where
+from .vectors import INT64, Value, Variable, first_lanes, loop, where
 
 MOST_VECTORS = 4 if target.REGISTERS == 32 else 3
 # By a tile's width: its sums, a row of `b` and a broadcast fit the registers. Over 8 rows run out of address registers.
 _SPARE = 1 if target.HAS_FMA else 2
 MOST_ROWS = (0, *(min(8, (target.REGISTERS - _SPARE - width) // width) for width in range(1, MOST_VECTORS + 1)))
 SHAPE = 16  # a tile's shape is `rows * SHAPE + width`; zero rows stands for one row with several sums
+FETCHES = 9 * SHAPE
 # One row has several sums per column, to hide a multiply-add's latency, and is wide, to read `b` in long runs.
 _CHAINS, ONE_ROW_VECTORS = 3, target.REGISTERS // 4
 _WIDTHS = range(1, MOST_VECTORS + 1)
@@ -28,7 +29,7 @@ def _zeros(pointer: Value, *shape: int) -> list[list[Variable]]:
     return [[Variable(zero) for _ in range(shape[1])] for _ in range(shape[0])]
 
 
-@routine("piipipipirriiiiii")
+@routine("piipipipirriiiiI")
 def tiles(
     a: Value,
     a_stride: Value,
@@ -46,18 +47,22 @@ def tiles(
     shape: Value,
     count: Value,
     ahead: Value,
-    ahead_step: Value,
 ) -> None:
     """`count` tiles, one under another. `a` is only ever broadcast, so it may have any strides.
 
-    Beyond `columns` the product counts as zero. With an `ahead_step`, memory from `ahead` on is fetched meanwhile.
+    Beyond `columns` the product counts as zero. A shape with `FETCHES` added hides cache misses behind its
+    arithmetic. `ahead` then holds (address, per tile, per number, numbers): step `k` of tile `t` fetches the line at
+    `address + t * per tile + numbers[k] * per number`.
     """
     lanes = _lanes(a)
     shapes = [rows * SHAPE + width for width in _WIDTHS for rows in range(1, MOST_ROWS[width] + 1)]
-    for key in cases(shape, [*range(1, ONE_ROW_VECTORS + 1), *shapes]):
-        rows, width = divmod(key, SHAPE)
+    fetching = [FETCHES + MOST_ROWS[width] * SHAPE + width for width in _WIDTHS]
+    for key in cases(shape, [*range(1, ONE_ROW_VECTORS + 1), *shapes, *fetching]):
+        rows, width = divmod(key % FETCHES, SHAPE)
         rows, chains = (rows, 1) if rows else (1, _CHAINS)
-        inside, fetched = first_lanes(columns - (width - 1) * lanes, lanes), Variable(ahead)
+        inside = first_lanes(columns - (width - 1) * lanes, lanes)
+        address, per_tile, per_number, numbers = ((ahead + i).load() for i in range(4))
+        fetched = Variable(address)
         with loop(0, count * rows, rows) as top:
             sums = [_zeros(a, rows, width) for _ in range(chains)]
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
@@ -65,9 +70,9 @@ def tiles(
             with loop(0, whole, chains) as k:
                 for offset, chain in enumerate(sums):
                     _add_outer_product(chain, a_rows, (k + offset) * a_step, b + (k + offset) * b_stride)
-                if chains == 1 and rows == MOST_ROWS[width]:
-                    prefetch(fetched.get())
-                    fetched.set(fetched.get() + ahead_step)
+                if key > FETCHES:
+                    prefetch(fetched.get() + (numbers.as_pointer(INT64) + k).load() * per_number)
+            fetched.set(fetched.get() + per_tile)
             if chains > 1:
                 with loop(whole, depth) as k:
                     _add_outer_product(sums[0], a_rows, k * a_step, b + k * b_stride)

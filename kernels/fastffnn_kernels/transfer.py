@@ -20,6 +20,7 @@ from .memory import (
 )
 from .native import inlined, kernel
 from .processor import fetch
+from .products import NOTHING_AHEAD, Ahead
 from .records import Action, Job, Layer, Operation, Result
 
 _CACHED_BYTES = 512 << 10  # data smaller than this is in the cache anyway
@@ -48,10 +49,15 @@ def _gather(job: Job, handle: int, origin: int, scaling: int, block: Block, to: 
 
 
 @inlined
+def _misses_cache(job: Job, block: Block) -> bool:
+    return block.order != 0 and job.X_origin < 0 and job.epoch_rows * stride_of(job.X, 0) > _CACHED_BYTES
+
+
+@inlined
 def gather_inputs(job: Job, layer: Layer, operation: Operation, block: Block) -> None:
     X = inputs_of(layer, block, layer.below, operation.left, operation.right)
     row_bytes, column_bytes = stride_of(job.X, 0), stride_of(job.X, 1)
-    if block.order and job.X_origin < 0 and job.epoch_rows * row_bytes > _CACHED_BYTES:
+    if _misses_cache(job, block):
         # Ask for all the shuffled rows and targets at once, so that their cache misses overlap.
         first, size = data_of(job.X) + operation.left * column_bytes, min(X.columns * column_bytes, _FETCHED_BYTES)
         y, y_bytes = data_of(job.y), stride_of(job.y, 0)
@@ -59,6 +65,15 @@ def gather_inputs(job: Job, layer: Layer, operation: Operation, block: Block) ->
             fetch(first + row_number(block, row) * row_bytes, size)
             fetch(y + row_number(block, row) * y_bytes, 1)
     _gather(job, job.X, job.X_origin, job.X_scaling, block, X, operation.left, layer.inputs)
+
+
+@inlined
+def rows_ahead(job: Job, block: Block, left: int) -> Ahead:
+    """The next block's rows, from column `left` on."""
+    row_bytes, column_bytes = stride_of(job.X, 0), stride_of(job.X, 1)
+    if not _misses_cache(job, block) or block.position + block.following + block.rows > job.epoch_rows:
+        return NOTHING_AHEAD
+    return Ahead(data_of(job.X) + left * column_bytes, block.order + 8 * block.following, row_bytes, column_bytes)
 
 
 @inlined

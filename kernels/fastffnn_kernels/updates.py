@@ -6,10 +6,12 @@ from . import layers
 from .blocks import Block, Slab
 from .memory import Matrix, Pointer, advance, data_of, float64_at
 from .native import inlined, reassociated
+from .products import NOTHING_AHEAD, Sum, multiply
 from .records import Action, Job, Layer, Operation, Plan, Result
 from .rule_compiler import run_rule
 from .rules import STEP_SCALARS
 from .sparse import add_sparse_gradient
+from .transfer import rows_ahead
 
 _SCALE, _RATE, _L2 = (STEP_SCALARS.index(name) for name in ("scale", "rate", "l2"))
 SPARE_SCALAR = len(STEP_SCALARS)  # a place after the step's scalars, for a rule's total or its one argument
@@ -53,14 +55,22 @@ def update(
         if job.X_indices and operation.layer == 0 and operation.top < layer.stored_rows:
             add_sparse_gradient(job, layer, operation, block, sums, gain, is_fresh)
         else:
-            layers.add_gradient(layer, operation, block, sums, gain, is_fresh)
-    elif slab.is_last and action == Action.STEP:
+            ahead = rows_ahead(job, block, operation.top) if operation.slot else NOTHING_AHEAD
+            a, b = layers.gradient_factors(layer, operation, block)
+            into = Sum(layers.zeros(block) if is_fresh else sums, gain, -np.inf)
+            multiply(a, b, sums, into, operation.method, block.panel, ahead)
+    elif slab.is_last and action != Action.ADD_PARTIALS:
         m, v = advance(theta.data, plan.vector_size), advance(theta.data, 2 * plan.vector_size)
-        rows, columns = theta.rows, theta.columns
-        if sums.stride == theta.stride == operation.stride:  # padding is zero and stays so, and one long row is faster
+        rows, columns, factors = theta.rows, theta.columns, m
+        if action == Action.OUTER_STEP:
+            a, b = layers.gradient_factors(layer, operation, block)
+            factors, sums = a.data, Matrix(b.data, rows, columns, 0, 1)
+        elif (
+            sums.stride == theta.stride == operation.stride
+        ):  # padding is zero and stays so, and one long row is faster
             rows, columns = 1, rows * theta.stride
         run_rule(
-            operation.rule, operation.method, rows, columns, scalars, total, m, m,
+            operation.rule, operation.method, rows, columns, scalars, total, factors, m,
             sums.data, sums.stride, theta.data, theta.stride, m, theta.stride, v, theta.stride,
         )  # fmt: skip
         if operation.slot:

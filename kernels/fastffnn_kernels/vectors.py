@@ -156,6 +156,10 @@ class Value:
     def as_floats(self) -> Value:
         return self._new(self.builder.bitcast(self.raw, self._shaped(float_type(self.itemsize))))
 
+    def as_pointer(self, element: ir.Type) -> Value:
+        """An integer as an address."""
+        return self._new(self.builder.inttoptr(self.raw, element.as_pointer()))
+
     def convert(self, element: ir.Type) -> Value:
         """The same numbers in another element type. Integers are signed."""
         if element == self.element:

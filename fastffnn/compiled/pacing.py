@@ -1,0 +1,44 @@
+"""Choosing between one thread and several by the clock, which is safe because the results are the same.
+
+Threads lose when other processes take their cores, or when the cores are so far apart that moving weights between them
+costs more than the arithmetic. Neither can be known in advance, and both change while a program runs.
+"""
+
+import time
+
+# Work is counted in vector multiply-adds, of which a core does 4 to 8 per nanosecond.
+_SERIAL_JOB = 1 << 28  # about 50 ms, so Ctrl-C is prompt even on a machine several times slower
+_TEAM_JOB = 1 << 25  # long beside the 60 µs that the workqueue layer takes to start
+_TRIAL_JOB = 1 << 22
+_LARGEST_TRIED_SLAB = 1 << 24  # larger ones leave threads little to lose, and make a trial costly
+_SECONDS_BEFORE_TRIAL = 0.002
+_MOST_CREDIT = 0.01  # seconds: enough to forgive a hiccup
+_REST_PER_LOSS, _LONGEST_REST = 20, 2.0  # so failed tries cost about 5%
+
+
+class Pacer:
+    """Keeps account of the time that a plan's threads save, and rests them when it is overdrawn."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._serial_pace = 0.0  # seconds per unit of work, at best
+        self._team_seconds = self._credit = self._rest_until = 0.0
+
+    def next_job(self, slab_work: int) -> tuple[int, int]:
+        """The number of workers, and about how much work to give them."""
+        if self._workers == 1:
+            return 1, _SERIAL_JOB
+        if not self._serial_pace and self._team_seconds > _SECONDS_BEFORE_TRIAL and slab_work <= _LARGEST_TRIED_SLAB:
+            return 1, _TRIAL_JOB
+        return 1 if time.perf_counter() < self._rest_until else self._workers, _TEAM_JOB
+
+    def record(self, workers: int, work: int, seconds: float) -> None:
+        if workers == 1:
+            self._serial_pace = min(self._serial_pace or seconds, seconds / work)
+            return
+        self._team_seconds += seconds
+        if self._serial_pace:
+            self._credit = min(self._credit + self._serial_pace * work - seconds, _MOST_CREDIT)
+            if self._credit < 0:
+                self._rest_until = time.perf_counter() + min(-self._credit * _REST_PER_LOSS, _LONGEST_REST)
+                self._credit = 0.0
