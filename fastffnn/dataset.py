@@ -79,10 +79,12 @@ class Dataset:
 
     def descend(self, engine: Engine, passes: Passes, threads: int | None, report: Callable[[float], None]) -> Losses:
         rates, batch_size = passes.learning_rates, min(passes.batch_size or self.count, self.count)
-        rows = np.arange(self.count) if self.subset is None else self.subset
         if passes.shuffle and batch_size < self.count:
-            orders = engine.shuffled(rows, passes.key, passes.first, len(rates))
+            orders = engine.shuffled(
+                self.count if self.subset is None else self.subset, passes.key, passes.first, len(rates)
+            )
         else:
+            rows = np.arange(self.count) if self.subset is None else self.subset
             orders = rows[None] if len(rates) == 1 else np.broadcast_to(rows, (len(rates), self.count))
         epochs = Epochs(orders, batch_size, rates, passes.key, passes.first)
         return engine.train(self.samples, epochs, passes.descent, threads, report)

@@ -140,8 +140,8 @@ class Engine(ABC):
         """Take one step from a flat mean gradient that lacks L2. Return the L2 term as it was before."""
 
     @abstractmethod
-    def shuffled(self, rows: np.ndarray, key: int, first: int, epochs: int) -> np.ndarray:
-        """`Epochs.orders`: a permutation of `rows` for each epoch from `first` on."""
+    def shuffled(self, rows: np.ndarray | int, key: int, first: int, epochs: int) -> np.ndarray:
+        """`Epochs.orders`: a permutation of `rows`, or of that many, for each epoch from `first` on."""
 
     @abstractmethod
     def train(

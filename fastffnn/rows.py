@@ -171,8 +171,13 @@ def is_missing(value: Any) -> bool:
 def _as_numbers(name: str, values: Any) -> np.ndarray:
     """An array of a real dtype, with NaN for what is missing."""
     if _is_pandas(values):
-        numeric = all(dtype.kind in "biuf" for dtype in set(values.dtypes))
-        values = values.to_numpy(np.float64, na_value=np.nan) if numeric else values.to_numpy(object)
+        dtypes = set(values.dtypes)
+        if not all(dtype.kind in "biuf" for dtype in dtypes):
+            values = values.to_numpy(object)
+        elif all(isinstance(dtype, np.dtype) for dtype in dtypes):  # nothing is masked, so this can be a view
+            values = values.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.float64)
+        else:
+            values = values.to_numpy(np.float64, na_value=np.nan)
     if values.dtype != object:
         if values.dtype.kind in "biuf" or np.can_cast(values.dtype, np.float64):
             return values

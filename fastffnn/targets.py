@@ -92,9 +92,9 @@ def _fractions(column: np.ndarray) -> np.ndarray | None:
 
 
 def _indices(column: np.ndarray, count: int) -> np.ndarray | None:
-    """Whole numbers below `count`, as a copy, so that an engine can trust them whatever becomes of `y`."""
+    """Whole numbers below `count`."""
     if column.dtype.kind != "f":
-        indices = column.astype(np.int64)
+        indices = column.astype(np.int64, copy=False)
     else:
         with np.errstate(invalid="ignore"):
             indices = column.astype(np.int64)

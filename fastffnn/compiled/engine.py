@@ -20,7 +20,7 @@ from ..rows import Rows
 from . import running
 from .feeding import Feed, handle, statistics
 from .pacing import Pacer
-from .running import BAD_INPUT, EPOCHS, FIRST_LOSS, WORST_LOSS, Course, Paced
+from .running import BAD_INPUT, BATCH_LOSS, EPOCHS, FIRST_LOSS, WORST_LOSS, Course, Paced
 
 _NO_TARGETS = np.empty(0, np.int64)
 _NO_TRAINING = (0,) * (len(Job._fields) - Job._fields.index("learning_rates"))
@@ -122,7 +122,7 @@ class CompiledEngine(Engine):
         if results.item(BAD_INPUT) and schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
             return self._pass(goal, samples, np.arange(feed.count), threads, outputs, loss_cap)
         self._check(results, samples)
-        return results.item(EPOCHS), gradient
+        return results.item(BATCH_LOSS), gradient
 
     def _gradient_in(self, scratch: running.Scratch, schedule: Schedule) -> np.ndarray:
         return scratch.memory[: schedule.scratch_bytes].view(self.state.dtype)[schedule.plan.first_partial :]
@@ -176,9 +176,10 @@ class CompiledEngine(Engine):
         running.give_back(scratch)
         return float(results[EPOCHS + 1 :].sum())
 
-    def shuffled(self, rows: np.ndarray, key: int, first: int, epochs: int) -> np.ndarray:
-        rows, orders = np.ascontiguousarray(rows, np.int64), np.empty((epochs, len(rows)), np.int64)
-        launch.shuffler()(id(rows), id(orders), len(rows), key, first, epochs)
+    def shuffled(self, rows: np.ndarray | int, key: int, first: int, epochs: int) -> np.ndarray:
+        numbers = None if isinstance(rows, int) else np.ascontiguousarray(rows, np.int64)
+        orders = np.empty((epochs, rows if isinstance(rows, int) else len(rows)), np.int64)
+        launch.shuffler()(handle(numbers), id(orders), orders.shape[1], key, first, epochs)
         return orders
 
     def _settings(self, epochs: Epochs, descent: Descent) -> tuple[Any, ...]:
@@ -212,6 +213,6 @@ class CompiledEngine(Engine):
         self._check(results, samples)
         if not results.item(WORST_LOSS) < math.inf:  # the run ended early, and bad rows are the better explanation
             self.check_finite(samples.X, samples.y)
-        sums = results[EPOCHS:].reshape(course.epochs, -1) / course.rows
-        penalty = sums[:, 1:].sum(axis=1) if schedule.plan.slots else np.zeros(course.epochs)
-        return Losses(sums[:, 0], penalty, results.item(FIRST_LOSS), results.item(WORST_LOSS))
+        slots, first, worst = schedule.plan.slots, results.item(FIRST_LOSS), results.item(WORST_LOSS)
+        penalty = results[EPOCHS:].reshape(-1, 1 + slots)[:, 1:].sum(axis=1) if slots > 1 else results[EPOCHS + 1 :: 2]
+        return Losses(results[EPOCHS :: 1 + slots], penalty, first, worst)

@@ -20,9 +20,7 @@ from .pacing import Pacer
 _STEP_WORK_PER_WORKER = 15_000
 _CALL_WORK_PER_WORKER = 150_000
 _KEPT_SCRATCH_BYTES = 32 << 20
-BAD_INPUT, FIRST_LOSS, WORST_LOSS, EPOCHS = map(
-    int, (Result.BAD_INPUT, Result.FIRST_LOSS, Result.WORST_LOSS, Result.EPOCHS)
-)
+BAD_INPUT, BATCH_LOSS, FIRST_LOSS, WORST_LOSS, EPOCHS = map(int, Result)  # plain integers index faster
 
 
 class Scratch(NamedTuple):

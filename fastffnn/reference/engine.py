@@ -158,7 +158,8 @@ class ReferenceEngine(Engine):
         backprop.update(theta, m, v, gradient + descent.l2 * only_weights, rate, self.steps, descent)
         return descent.l2 / 2 * float(np.square(only_weights, dtype=np.float64).sum())
 
-    def shuffled(self, rows: np.ndarray, key: int, first: int, epochs: int) -> np.ndarray:
+    def shuffled(self, rows: np.ndarray | int, key: int, first: int, epochs: int) -> np.ndarray:
+        rows = np.arange(rows) if isinstance(rows, int) else rows
         return np.array([randomness.shuffled(rows, key, epoch) for epoch in range(first, first + epochs)])
 
     @_quiet

@@ -46,7 +46,19 @@ def _team(itemsize: int) -> Callable[[int, int], None]:
     cores.start_threading_layer()
     team = native.compile_entry("team", run_team, _THREE_INTEGERS, nogil=True, parallel=True)
     address = native.address_of(_worker(itemsize))
-    return lambda job, workers: team(address, job, workers)
+
+    def launch(job: int, workers: int) -> None:
+        allowed = numba.get_num_threads()
+        if workers >= allowed:
+            team(address, job, allowed)
+            return
+        numba.set_num_threads(workers)  # or all of Numba's threads would wake
+        try:
+            team(address, job, workers)
+        finally:
+            numba.set_num_threads(allowed)
+
+    return launch
 
 
 def new_claims(task_count: int) -> np.ndarray:
@@ -59,13 +71,7 @@ def run(job: np.ndarray, itemsize: int, workers: int) -> None:
         _worker(itemsize)(id(job), 0, 1)
         return
     try:
-        team = _team(itemsize)
-        allowed = numba.get_num_threads()
-        numba.set_num_threads(min(workers, allowed))
-        try:
-            team(id(job), min(workers, allowed))
-        finally:
-            numba.set_num_threads(allowed)
+        _team(itemsize)(id(job), workers)
     finally:
         _threads_in_use.release()
 

@@ -29,6 +29,9 @@ PIECE_COLUMNS = 1024
 ROWS_PER_PARTIAL, MOST_PARTIALS = 64, 16
 SEGMENT_WORK, SEGMENT_INPUTS, INPUTS_PER_ROW = 25_000, 64, 3
 DOTS_BATCH = 12
+SKIPPING_VECTORS = 6
+AHEAD_BYTES = 192 << 10
+LARGE_BLOCK_ROWS = 288
 ONE_ROW_WORK = 30_000
 IN_PLACE_OUTPUTS = 256
 ACROSS_ROWS = 8
@@ -93,6 +96,8 @@ class Planner:
         first = self.layers[0]
         is_worth_it = first.outputs <= IN_PLACE_OUTPUTS
         self.reads_in_place = request.is_plain and is_worth_it and self.is_private and not self.goes_back
+        if self.reads_in_place:  # this block of X and the next have to fit the cache
+            self.block = min(self.block, round_up(1 + AHEAD_BYTES // (first.inputs * self.itemsize), 24))
 
     def _choose_sizes(self) -> None:
         layout, request = self.layout, self.request
@@ -115,7 +120,7 @@ class Planner:
         self.slab = -(-request.batch_size // slabs)
         if self.has_gradient and not self.partials and (slabs > 1 or request.goal != "train"):
             self.partials = 1
-        block = BLOCK_ROWS if weight_bytes < LARGE_WEIGHTS_BYTES else 2 * BLOCK_ROWS
+        block = BLOCK_ROWS if weight_bytes < LARGE_WEIGHTS_BYTES else LARGE_BLOCK_ROWS
         block = max(1, min(block, self.slab, BLOCK_BYTES // row_bytes))
         share = -(-self.slab // self.partials) if self.partials > 1 else 0
         self.block = -(-share // -(-share // block)) if share else block  # a share's blocks are alike, with no sliver
@@ -165,6 +170,9 @@ class Planner:
             # A floor would hide the -inf that gives bad input away, and comes too early for a share of the sum.
             has_floor = name == "relu" and not self._segment_sums[index] and not (self.reads_in_place and not index)
             method, floor = self._method(bool(layer.is_flipped), True), 0.0 if has_floor else -math.inf
+            follows_relu = index and self.network.names[index - 1] == "relu"
+            if method == Method.ONE_ROW and follows_relu and layer.stride >= SKIPPING_VECTORS * self.layout.lanes:
+                method = Method.SKIPPING
             yield index, Operation(Action.FORWARD, index, 0, layer.inputs, method=method, matrix=layer.a, scalar=floor)
             above = index + 1 if index < self.last else None
             for share in self._segment_sums[index]:

@@ -8,7 +8,7 @@ from .memory import Matrix, Pointer, address_of, advance, int64_at, itemsize_of,
 from .native import inlined, kernel
 from .records import Method
 from .target import CACHE_LINE, VECTOR_BYTES
-from .tiles import FETCHES, MOST_ROWS, MOST_VECTORS, ONE_ROW_VECTORS, SHAPE, dots, tiles, transpose
+from .tiles import LISTED, MOST_ROWS, MOST_VECTORS, ONE_ROW_VECTORS, SHAPE, dots, tiles, transpose
 
 _DEPTH = 256  # of a panel of the right operand; 64 to 1,024 ran within 5% of each other
 PANEL_BYTES = _DEPTH * MOST_VECTORS * VECTOR_BYTES
@@ -34,7 +34,8 @@ class Ahead(NamedTuple):
 
 
 NOTHING_AHEAD = Ahead(0, 0, 0, 0)
-_COUNTING = np.arange(2 * _DEPTH)
+_COUNTING = np.arange(_DEPTH)
+_CACHED_BYTES = 768 << 10
 
 
 @inlined
@@ -57,62 +58,79 @@ def _multiply_by_dots(a: Matrix, b: Matrix, c: Matrix, start: Matrix, floor: flo
             dots(
                 advance(a.data, top * a.stride), a.stride, b_data, b.column_stride,
                 advance(c.data, top * c.stride + left), c.stride, start_data, floor,
-                a.columns, height * SHAPE + width, count, across,
-                ahead or address_of(c.data), min(CACHE_LINE, height * VECTOR_BYTES // across) if ahead else 0,
+                a.columns, height * SHAPE + width, count, across, 0 if left else ahead,
             )  # fmt: skip
-            ahead = 0
             top += count * height
         left += across * width
 
 
 @inlined
-def _aim(fetching: Pointer, ahead: Ahead, k: int, depth: int, c: Matrix, height: int) -> None:
-    if ahead.order:
-        fetching[0], fetching[1] = ahead.address, height * ahead.column_bytes
-        fetching[2], fetching[3] = ahead.row_bytes, ahead.order + 8 * k
-    else:
-        step = height * itemsize_of(c.data)
-        fetching[0], fetching[1] = ahead.address + k * c.rows * itemsize_of(c.data), depth * step
-        fetching[2], fetching[3] = step, _COUNTING.ctypes.data
+def _aim(listed: Pointer, address: int, per_tile: int, per_number: int, numbers: int) -> bool:
+    listed[0], listed[1], listed[2], listed[3] = address, per_tile, per_number, numbers
+    return True
+
+
+@inlined
+def _aim_ahead(listed: Pointer, ahead: Ahead, b: Matrix, c: Matrix, k: int, depth: int, left: int, width: int) -> bool:
+    """Choose what a column of tiles fetches, if anything: first the rows of X, else the next panel of a large `b`."""
+    itemsize, height, counting = itemsize_of(c.data), MOST_ROWS[width], _COUNTING.ctypes.data
+    if ahead.address and not left:
+        if ahead.order:
+            return _aim(listed, ahead.address, height * ahead.column_bytes, ahead.row_bytes, ahead.order + 8 * k)
+        step = height * itemsize
+        return _aim(listed, ahead.address + k * c.rows * itemsize, depth * step, step, counting)
+    if b.rows * b.stride * itemsize < _CACHED_BYTES:
+        return False
+    right = left + width * VECTOR_BYTES // itemsize
+    following = advance(b.data, k * b.stride + right if right < c.columns else (k + depth) * b.stride)
+    per_tile = min(CACHE_LINE, -(-MOST_VECTORS * VECTOR_BYTES * height // c.rows))
+    return _aim(listed, address_of(following), per_tile, b.stride * itemsize, counting)
+
+
+@inlined
+def _list_non_zeros(row: Pointer, count: int, places: Pointer) -> int:
+    found = 0
+    for i in range(count):
+        places[found] = i
+        found += row[i] != 0
+    return found
 
 
 @kernel
 def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Pointer, ahead: Ahead) -> None:
     """`c` becomes `a @ b`, finished as `into` says."""
-    start, itemsize = into.start, itemsize_of(c.data)
+    start, lanes = into.start, VECTOR_BYTES // itemsize_of(c.data)
     if method == Method.DOTS:
-        _multiply_by_dots(a, b, c, start, into.floor, 0 if ahead.order else ahead.address)
+        _multiply_by_dots(a, b, c, start, into.floor, a.rows * a.stride if ahead.address else 0)
         return
-    lanes = VECTOR_BYTES // itemsize
-    vectors, k = (c.columns + lanes - 1) // lanes, 0
-    widest = ONE_ROW_VECTORS if method == Method.ONE_ROW else MOST_VECTORS
-    fetching = stack(4, int64_at(0))
+    is_one_row = method == Method.ONE_ROW or method == Method.SKIPPING
+    vectors, widest = (c.columns + lanes - 1) // lanes, ONE_ROW_VECTORS if is_one_row else MOST_VECTORS
+    listed, places, k = stack(4, int64_at(0)), stack(_DEPTH, int64_at(0)), 0
     while True:
         depth = _next_size(a.columns - k, _DEPTH)
         is_last = k + depth == a.columns
-        depth = depth if is_last else (depth + lanes - 1) & -lanes
-        vector = 0
+        steps = depth = depth if is_last else (depth + lanes - 1) & -lanes
+        a_data, is_listed, vector = advance(a.data, k * a.column_stride), False, 0
+        if method == Method.SKIPPING:
+            steps, is_listed = _list_non_zeros(a_data, depth, places), _aim(listed, 0, 0, 0, address_of(places))
         while vector < vectors:
             width, left = _next_size(vectors - vector, widest), vector * lanes
-            columns = min(width * lanes, c.columns - left)
+            columns, top, height = min(width * lanes, c.columns - left), 0, 1 if is_one_row else MOST_ROWS[width]
             b_data, b_stride = advance(b.data, k * b.stride + left * b.column_stride), b.stride
             if method == Method.PACKED:
                 transpose(b_data, b.column_stride, panel, width * lanes, columns, depth)
                 b_data, b_stride = panel, width * lanes
-            top, height = 0, 1 if method == Method.ONE_ROW else MOST_ROWS[width]
-            fetches = ahead.address != 0 and vector == 0 and method == Method.TILES and c.rows >= height
-            if fetches:
-                _aim(fetching, ahead, k, depth, c, height)
+            elif method == Method.TILES:
+                is_listed = c.rows >= height and _aim_ahead(listed, ahead, b, c, k, depth, left, width)
             while top < c.rows:
                 height = min(height, c.rows - top)
                 count = 1 if c.rows - top < 2 * height else (c.rows - top) // height
-                shape = (0 if method == Method.ONE_ROW else height) * SHAPE + width + FETCHES * (fetches and top == 0)
+                shape = (0 if is_one_row else height) * SHAPE + width + LISTED * (is_listed and not top)
                 tiles(
-                    advance(a.data, top * a.stride + k * a.column_stride), a.stride, a.column_stride,
-                    b_data, b_stride,
+                    advance(a_data, top * a.stride), a.stride, a.column_stride, b_data, b_stride,
                     advance(c.data, top * c.stride + left), c.stride,
                     advance(start.data, top * start.stride + left * start.column_stride), start.stride,
-                    into.gain, into.floor if is_last else -np.inf, depth, columns, shape, count, fetching,
+                    into.gain, into.floor if is_last else -np.inf, steps, columns, shape, count, listed,
                 )  # fmt: skip
                 top += count * height
             vector += width

@@ -3,10 +3,13 @@
 import numpy as np
 
 from . import target
-from .memory import data_of, int64_at
+from .memory import address_of, data_of, int64_at
 from .native import inlined
+from .processor import fetch
 from .routines import routine
 from .vectors import INT32, Value, lane_numbers, loop, where
+
+_CACHED_ROWS, _SWAPS_AHEAD = 1 << 20, 64
 
 
 @inlined
@@ -18,16 +21,21 @@ def draw(key: int, counter: int) -> np.uint64:
     return x ^ (x >> np.uint64(31))
 
 
-def shuffle(rows_handle: int, orders_handle: int, count: int, key: int, first_epoch: int, epochs: int) -> None:
-    """Fisher and Yates: each row in turn swaps with a random one of those up to it."""
-    rows = int64_at(data_of(rows_handle))
+@inlined
+def _partner(key: int, i: int) -> int:
+    return np.int64(((draw(key, i) >> np.uint64(32)) * np.uint64(i + 1)) >> np.uint64(32))
+
+
+def shuffle(rows: int, orders: int, count: int, key: int, first_epoch: int, epochs: int) -> None:
+    """Fisher and Yates: each row in turn swaps with a random one of those up to it. Without `rows`, they count from 0."""
     for epoch in range(epochs):
-        order = int64_at(data_of(orders_handle) + 8 * epoch * count)
-        order_key = draw(draw(key, first_epoch + epoch), 0)
+        order, order_key = int64_at(data_of(orders) + 8 * epoch * count), draw(draw(key, first_epoch + epoch), 0)
         for i in range(count):
-            j = np.int64(((draw(order_key, i) >> np.uint64(32)) * np.uint64(i + 1)) >> np.uint64(32))
+            if i > _CACHED_ROWS:
+                fetch(address_of(order) + 8 * _partner(order_key, i + _SWAPS_AHEAD), 1)
+            j = _partner(order_key, i)
             order[i] = order[j]
-            order[j] = rows[i]
+            order[j] = int64_at(data_of(rows))[i] if rows else i
 
 
 @routine("ppiiiir")

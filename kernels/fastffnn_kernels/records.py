@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_WORD = np.dtype(np.int64)
+
 
 class Layer(NamedTuple):
     """Offsets and strides count elements."""
@@ -59,7 +61,8 @@ class Method(IntEnum):
     ONE_ROW = 1  # several sums per column, to hide the latency of the one chain
     DOTS = 2  # the right operand is stored transposed, and is read as it is
     PACKED = 3  # the right operand is stored transposed, and is turned round a panel at a time
-    ACROSS_ROWS = 4  # for a rule on few columns: a row in each lane
+    SKIPPING = 4  # one row after ReLU: the weights of its zeros, about half, are never read
+    ACROSS_ROWS = 5  # for a rule on few columns: a row in each lane
 
 
 class Operation(NamedTuple):
@@ -169,10 +172,10 @@ class Result(IntEnum):
     """Places in a job's float64 results."""
 
     BAD_INPUT = 0
-    BATCH_LOSS = 1  # the sum so far
+    BATCH_LOSS = 1  # summed over the rows so far
     FIRST_LOSS = 2
     WORST_LOSS = 3
-    EPOCHS = 4  # from here on, for each epoch: its loss, then each slot's L2 term, all summed over rows
+    EPOCHS = 4  # from here on, for each epoch: its loss, then each slot's L2 term, as means over its batches
 
 
 @cache
@@ -187,4 +190,4 @@ def _packer(kind: Any) -> Any:
 
 def pack(kind: Any, *records: Sequence[Any]) -> np.ndarray:
     """A table of records, each a `kind` or a plain tuple of its fields."""
-    return np.frombuffer(b"".join(starmap(_packer(kind), records)), np.int64)
+    return np.frombuffer(b"".join(starmap(_packer(kind), records)), _WORD)

@@ -126,7 +126,7 @@ class Scheduler:
             capacity=self._capacity,
             is_private=planner.is_private,
             partials=planner.partials,
-            slots=len(self._pieces) if request.is_regularised else 0,
+            slots=len(self._pieces) if request.is_regularised else 1,
             vector_size=layout.vector_size,
             row_weights=self._per_row,
             shared=2 * self._per_row,

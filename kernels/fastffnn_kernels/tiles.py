@@ -14,7 +14,7 @@ MOST_VECTORS = 4 if target.REGISTERS == 32 else 3
 _SPARE = 1 if target.HAS_FMA else 2
 MOST_ROWS = (0, *(min(8, (target.REGISTERS - _SPARE - width) // width) for width in range(1, MOST_VECTORS + 1)))
 SHAPE = 16  # a tile's shape is `rows * SHAPE + width`; zero rows stands for one row with several sums
-FETCHES = 9 * SHAPE
+LISTED = 9 * SHAPE
 # One row has several sums per column, to hide a multiply-add's latency, and is wide, to read `b` in long runs.
 _CHAINS, ONE_ROW_VECTORS = 3, target.REGISTERS // 4
 _WIDTHS = range(1, MOST_VECTORS + 1)
@@ -50,32 +50,35 @@ def tiles(
 ) -> None:
     """`count` tiles, one under another. `a` is only ever broadcast, so it may have any strides.
 
-    Beyond `columns` the product counts as zero. A shape with `FETCHES` added hides cache misses behind its
+    Beyond `columns` the product counts as zero. A shape with `LISTED` added hides cache misses behind its
     arithmetic. `ahead` then holds (address, per tile, per number, numbers): step `k` of tile `t` fetches the line at
-    `address + t * per tile + numbers[k] * per number`.
+    `address + t * per tile + numbers[k] * per number`. For one row, it instead takes only the steps in `numbers`.
     """
     lanes = _lanes(a)
     shapes = [rows * SHAPE + width for width in _WIDTHS for rows in range(1, MOST_ROWS[width] + 1)]
-    fetching = [FETCHES + MOST_ROWS[width] * SHAPE + width for width in _WIDTHS]
-    for key in cases(shape, [*range(1, ONE_ROW_VECTORS + 1), *shapes, *fetching]):
-        rows, width = divmod(key % FETCHES, SHAPE)
+    one_row = range(1, ONE_ROW_VECTORS + 1)
+    listed = [LISTED + shape for shape in (*one_row, *(MOST_ROWS[width] * SHAPE + width for width in _WIDTHS))]
+    for key in cases(shape, [*one_row, *shapes, *listed]):
+        rows, width = divmod(key % LISTED, SHAPE)
         rows, chains = (rows, 1) if rows else (1, _CHAINS)
         inside = first_lanes(columns - (width - 1) * lanes, lanes)
         address, per_tile, per_number, numbers = ((ahead + i).load() for i in range(4))
-        fetched = Variable(address)
+        fetched, numbers, skips = Variable(address), numbers.as_pointer(INT64), key > LISTED and chains > 1
         with loop(0, count * rows, rows) as top:
             sums = [_zeros(a, rows, width) for _ in range(chains)]
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
             whole = depth / chains * chains
             with loop(0, whole, chains) as k:
                 for offset, chain in enumerate(sums):
-                    _add_outer_product(chain, a_rows, (k + offset) * a_step, b + (k + offset) * b_stride)
-                if key > FETCHES:
-                    prefetch(fetched.get() + (numbers.as_pointer(INT64) + k).load() * per_number)
+                    step = (numbers + k + offset).load() if skips else k + offset
+                    _add_outer_product(chain, a_rows, step * a_step, b + step * b_stride)
+                if key > LISTED and not skips:
+                    prefetch(fetched.get() + (numbers + k).load() * per_number)
             fetched.set(fetched.get() + per_tile)
             if chains > 1:
                 with loop(whole, depth) as k:
-                    _add_outer_product(sums[0], a_rows, k * a_step, b + k * b_stride)
+                    step = (numbers + k).load() if skips else k
+                    _add_outer_product(sums[0], a_rows, step * a_step, b + step * b_stride)
             for i in range(rows):
                 start_row, c_row = start + (top + i) * start_stride, c + (top + i) * c_stride
                 for j in range(width):
@@ -99,7 +102,7 @@ def _pairwise(terms: list[Value]) -> Value:
     return _pairwise(terms[:half]) + _pairwise(terms[half:]) if half else terms[0]
 
 
-@routine("pipipipriiiiii")
+@routine("pipipipriiiii")
 def dots(
     a: Value,
     a_stride: Value,
@@ -114,14 +117,14 @@ def dots(
     count: Value,
     across: Value,
     ahead: Value,
-    ahead_step: Value,
 ) -> None:
     """`count` by `across` tiles of `a @ b.T`, where both are read along their rows and `b` is padded with zeros.
 
     A tile's width counts columns here. It has one row or the most, `start` is one row, and the gain is 1.
+    What lies `ahead` elements after `a` is fetched meanwhile.
     """
     lanes = _lanes(a)
-    last, fetched = (depth - 1) & -lanes, Variable(ahead)
+    last = (depth - 1) & -lanes
     for key in cases(shape, [rows * SHAPE + width for width in _WIDTHS for rows in (1, MOST_ROWS[width])]):
         rows, width = divmod(key, SHAPE)
         with loop(0, count * rows, rows) as top, loop(0, across * width, width) as left:
@@ -130,9 +133,8 @@ def dots(
             b_rows = [b + (left + j) * b_stride for j in range(width)]
             with loop(0, last, lanes) as k:
                 _add_products(sums, a_rows, b_rows, k, None)
-                if rows > 1:
-                    prefetch(fetched.get())
-                    fetched.set(fetched.get() + ahead_step)
+                for row in a_rows if rows > 1 else ():
+                    prefetch(row + k + ahead)
             _add_products(sums, a_rows, b_rows, last, first_lanes(depth - last, lanes))
             totals = _sum_lanes([total.get() for row_sums in sums for total in row_sums])
             for i in range(rows):

@@ -75,7 +75,7 @@ def update(
         )  # fmt: skip
         if operation.slot:
             place = Result.EPOCHS.value + slab.epoch * (1 + plan.slots) + operation.slot
-            float64_at(data_of(job.results))[place] += scalars[_L2] / 2 * total[0] * slab.batch_rows
+            float64_at(data_of(job.results))[place] += scalars[_L2] / 2 * total[0] * (slab.batch_rows / job.epoch_rows)
     elif slab.is_last:
         for other in range(1, plan.partials):
             run_rule(
@@ -99,7 +99,7 @@ def tally(job: Job, plan: Plan, slab: Slab, row_losses: Pointer) -> None:
     results[Result.BATCH_LOSS.value] = total
     if slab.is_last:
         loss = total / slab.divisor
-        results[Result.EPOCHS.value + slab.epoch * (1 + plan.slots)] += loss * slab.batch_rows
+        results[Result.EPOCHS.value + slab.epoch * (1 + plan.slots)] += loss * (slab.batch_rows / job.epoch_rows)
         if slab.epoch == 0 and slab.batch == 0:
             results[Result.FIRST_LOSS.value] = loss
         if abs(loss) > results[Result.WORST_LOSS.value] or np.isnan(loss):
