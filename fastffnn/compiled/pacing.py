@@ -12,7 +12,7 @@ _TEAM_JOB = 1 << 25  # long beside the 60 µs that the workqueue layer takes to 
 _TRIAL_JOB = 1 << 22
 _LARGEST_TRIED_SLAB = 1 << 24  # larger ones leave threads little to lose, and make a trial costly
 _SECONDS_BEFORE_TRIAL = 0.002
-_MOST_CREDIT = 0.01  # seconds: enough to forgive a hiccup
+_CREDIT = 0.015  # seconds; a thread that wakes on its waker's core has cost up to 10 ms before it was moved
 _REST_PER_LOSS, _LONGEST_REST = 20, 2.0  # so failed tries cost about 5%
 
 
@@ -22,7 +22,7 @@ class Pacer:
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._serial_pace = 0.0  # seconds per unit of work, at best
-        self._team_seconds = self._credit = self._rest_until = 0.0
+        self._team_seconds, self._credit, self._rest_until = 0.0, _CREDIT, 0.0
 
     def next_job(self, slab_work: int) -> tuple[int, int]:
         """The number of workers, and about how much work to give them."""
@@ -38,7 +38,7 @@ class Pacer:
             return
         self._team_seconds += seconds
         if self._serial_pace:
-            self._credit = min(self._credit + self._serial_pace * work - seconds, _MOST_CREDIT)
+            self._credit = min(self._credit + self._serial_pace * work - seconds, _CREDIT)
             if self._credit < 0:
-                self._rest_until = time.perf_counter() + min(-self._credit * _REST_PER_LOSS, _LONGEST_REST)
-                self._credit = 0.0
+                self._rest_until = time.perf_counter() + min((_CREDIT - self._credit) * _REST_PER_LOSS, _LONGEST_REST)
+                self._credit = _CREDIT
