@@ -54,11 +54,10 @@ class Rows:
             if (by_rows and values.dtype != object) or _is_mapped(values):
                 return self
         packed = np.empty(values.shape, dtype)
-        for index in self.chunks():
-            chunk, destination = self.take(index), packed[index]
-            with np.errstate(over="ignore"):
-                for start in range(0, len(chunk), 256):  # a transposition that stays in cache is several times faster
-                    destination[start : start + 256] = chunk[start : start + 256]
+        is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+        with np.errstate(over="ignore"):
+            for index in self.chunks():
+                packed[index] = values[index] if is_numeric else self.take(index)
         return Rows(self.name, packed)
 
     def check_finite(self, dtype: np.dtype, scaling: Any = None) -> None:
@@ -92,6 +91,12 @@ def is_sparse(value: Any) -> bool:
 
 def _is_pandas(value: Any) -> bool:
     return hasattr(type(value), "iloc")
+
+
+def _is_one_block(frame: Any) -> bool:
+    """Whether the whole DataFrame can be had as an array of numbers without a copy."""
+    first_row = frame.iloc[:1].to_numpy()
+    return first_row.dtype.kind in "biuf" and np.may_share_memory(first_row, frame.iloc[:1, 0].to_numpy())
 
 
 def _is_mapped(array: Any) -> bool:
@@ -208,7 +213,7 @@ def as_table(name: str, value: Any) -> Any:
         _as_numbers(name, np.empty(0, value.dtype))
         return value.tocsr() if value.ndim == 2 else value.toarray()
     if _is_pandas(value) and value.ndim == 2 and value.shape[1] > 1:
-        return value if value.size > CHUNK_VALUES else _as_numbers(name, value)
+        return value if value.size > CHUNK_VALUES and not _is_one_block(value) else _as_numbers(name, value)
     return as_array(name, value)
 
 

@@ -187,42 +187,25 @@ class Training:
 
     def _minimise(self) -> None:
         engine, threads = self._engine, self._settings.threads
-        minimize = checks.require("scipy.optimize", "sklearn").minimize
-        accepted = engine.flatten(engine.state[0]).astype(np.float64)
         objectives: list[float] = []  # at the start, then after each iteration
-        is_trial = False  # whether the engine holds a point that the line search has not accepted
 
-        def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            nonlocal is_trial
-            is_trial = True
-            with np.errstate(all="ignore"):
-                engine.assign(engine.state[0], parameters)
-                loss, gradient = self._data.gradient(engine, threads)
-                loss = add_l2(engine, loss, gradient, engine.architecture.l2)
+        def objective() -> tuple[float, np.ndarray]:
+            loss, gradient = self._data.gradient(engine, threads)
+            loss = add_l2(engine, loss, gradient, engine.architecture.l2)
             is_finite = math.isfinite(loss) and np.isfinite(gradient).all()
             if not objectives:
                 objectives.append(loss)
                 self._baseline = max(1.0, abs(loss))
                 self._check(loss if is_finite else math.nan)
-            if not is_finite:  # the line search went too far; a large value sends it back, where NaN would end it
-                return _DIVERGENCE * self._baseline, np.zeros_like(parameters)
-            return loss, gradient.astype(np.float64)
+            # Where the line search goes too far, a large value sends it back, and NaN would end it.
+            return (loss, gradient) if is_finite else (_DIVERGENCE * self._baseline, np.zeros_like(gradient))
 
-        def iterated(intermediate_result: Any) -> None:
-            nonlocal is_trial
-            accepted[:] = intermediate_result.x
-            engine.assign(engine.state[0], accepted)
-            is_trial = False
-            objectives.append(float(intermediate_result.fun))
-            if self._end_epochs([objectives[-2]]):
-                raise StopIteration
+        def accepted(loss: float) -> bool:
+            objectives.append(loss)
+            return self._end_epochs([objectives[-2]])
 
         options = {"maxiter": self._settings.epochs, "maxfun": math.inf, "ftol": 0.0, "gtol": 1e-12}
-        try:
-            minimize(objective, accepted.copy(), jac=True, method="L-BFGS-B", callback=iterated, options=options)
-        finally:
-            if is_trial:
-                engine.assign(engine.state[0], accepted)
+        checks.require("fastffnn.lbfgs", "sklearn").search(engine, objective, accepted, options)
         if not self._history.loss:
             self._end_epochs(objectives)
 

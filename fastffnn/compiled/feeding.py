@@ -52,7 +52,8 @@ class Feed:
         """Convert the rows that come next, from this position in the epoch."""
         X, y, _ = self._samples
         if self._X_origin >= 0:
-            self._X, self._X_origin = X.dense(index, self._dtype if self._scalings[0] is None else np.float64), position
+            is_direct = self._scalings[0] is None and isinstance(X.values, np.ndarray)  # frames come as float64
+            self._X, self._X_origin = X.dense(index, self._dtype if is_direct else np.float64), position
         if self._y_origin >= 0 and isinstance(y, Rows):
             self._y, self._y_origin = y.dense(index), position
 

@@ -13,6 +13,8 @@ _TRIAL_JOB = 1 << 22
 _LARGEST_TRIED_SLAB = 1 << 24  # larger ones leave threads little to lose, and make a trial costly
 _SECONDS_BEFORE_TRIAL = 0.002
 _CREDIT = 0.015  # seconds; a thread that wakes on its waker's core has cost up to 10 ms before it was moved
+# A virtual machine's cores can share a real one until both have been busy for a second, so a draw is no reason to rest.
+_TOLERANCE = 1.15
 _REST_PER_LOSS, _LONGEST_REST = 20, 2.0  # so failed tries cost about 5%
 
 
@@ -38,7 +40,7 @@ class Pacer:
             return
         self._team_seconds += seconds
         if self._serial_pace:
-            self._credit = min(self._credit + self._serial_pace * work - seconds, _CREDIT)
+            self._credit = min(self._credit + _TOLERANCE * self._serial_pace * work - seconds, _CREDIT)
             if self._credit < 0:
                 self._rest_until = time.perf_counter() + min((_CREDIT - self._credit) * _REST_PER_LOSS, _LONGEST_REST)
                 self._credit = _CREDIT

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ..engine import Engine, Samples
+from ..lbfgs import search
 from ..training import add_l2
 from .inputs import require_some_weight
 from .settings import LOSS_CAPS, Settings
@@ -18,29 +18,19 @@ def minimise(model: Any, engine: Engine, settings: Settings, samples: Samples) -
         require_some_weight(samples.weights, "training")
         total = float(samples.weights.sum())
     share, cap = settings.reported_share(architecture.sizes[-1]), LOSS_CAPS[architecture.dtype]
-    accepted = engine.flatten(engine.state[0])
     model.n_iter_ = 0
 
-    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        engine.assign(engine.state[0], parameters)
+    def objective() -> tuple[float, np.ndarray]:
         loss, gradient = engine.gradient(samples, loss_cap=cap)
         return add_l2(engine, loss * share, gradient, settings.alpha) / total, gradient / total
 
-    def iterated(intermediate_result: Any) -> None:
-        accepted[:] = intermediate_result.x
-        model.n_iter_ += 1
-        model.loss_ = float(intermediate_result.fun)
+    def accepted(loss: float) -> bool:
+        model.n_iter_, model.loss_ = model.n_iter_ + 1, loss
         if settings.verbose:
-            print(f"Iteration {model.n_iter_}, loss = {model.loss_:.8f}")
+            print(f"Iteration {model.n_iter_}, loss = {loss:.8f}")
+        return False
 
     options = {"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
-    try:
-        with np.errstate(all="ignore"):
-            result = minimize(
-                objective, accepted.copy(), jac=True, method="L-BFGS-B", callback=iterated, options=options
-            )
-        accepted = result.x
-    finally:
-        engine.assign(engine.state[0], accepted)  # after an interrupt, not the line search's last trial
+    result = search(engine, objective, accepted, options)
     model.n_iter_, model.loss_ = min(result.nit, settings.max_iter), float(result.fun)
     return str(result.message) if result.status else None
