@@ -5,9 +5,9 @@ import gc
 import numba
 import numpy as np
 import pytest
-from programs import run
 
 from fastffnn import Network, reference
+from programs import run
 
 
 def over_rows(f, X, out, **options):

@@ -3,9 +3,8 @@
 import shutil
 from pathlib import Path
 
-from programs import finish, run, start
-
 import fastffnn_kernels
+from programs import finish, run, start
 
 # One small routine and one small kernel stand for all: they take the same road to the disk.
 SMALL = """

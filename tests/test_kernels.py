@@ -11,7 +11,7 @@ from scipy import sparse
 import fastffnn
 from fastffnn import SGD, Adam, reference
 from fastffnn.compiled import running
-from fastffnn_kernels import native, planning, rules
+from fastffnn_kernels import cuts, native, rules
 
 WIDTHS = [
     1,
@@ -105,7 +105,7 @@ def many_workers(monkeypatch):
 
 @pytest.fixture
 def small_slabs(monkeypatch):
-    monkeypatch.setattr(planning, "SLAB_ROWS", 150)
+    monkeypatch.setattr(cuts, "SLAB_ROWS", 150)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

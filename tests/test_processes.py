@@ -4,9 +4,9 @@ import os
 import sys
 
 import pytest
-from programs import run
 
 from fastffnn_kernels import cores
+from programs import run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, affinity and /proc")
 several_cores = pytest.mark.skipif(cores.available() < 2, reason="needs two cores")
@@ -203,7 +203,8 @@ def test_no_kernel_touches_memory_beyond_an_array(tmp_path):
         sizes[-1] += 1
         n, dtype, given = int(2 ** rng.uniform(0, 9)), rng.choice(["f", "d"]), rng.choice(["f", "d", "B"])
         options = {"standardize": trial % 5 == 0, "dropout": 0.1, "dtype": dtype, "seed": 0}
-        net = fastffnn.Network(sizes, activation=["relu", "tanh"][trial % 2], output=["softmax", "identity"][trial % 3 > 0], **options)
+        options |= {"activation": ["relu", "tanh"][trial % 2], "output": ["softmax", "identity"][trial % 3 > 0]}
+        net = fastffnn.Network(sizes, **options)
         X = guarded(rng.integers(0, 3, (n, sizes[0])).astype(given))
         y = guarded(rng.random((n, sizes[-1])).astype(given) if trial % 3 else rng.integers(0, sizes[-1], n))
         if trial % 7 == 0:
@@ -213,7 +214,8 @@ def test_no_kernel_touches_memory_beyond_an_array(tmp_path):
             X = sparse.csr_array(X)
             X.data, X.indices, X.indptr = guarded(X.data), guarded(X.indices), guarded(X.indptr)
         net.fit(X, y, epochs=2, batch_size=int(2 ** rng.uniform(0, 9)), sample_weight=guarded(np.ones(n)))
-        results = [net.predict(X), *net.forward(X), *net.residuals(X, y), net.loss_and_gradient(X, y)[1], net.jacobian(X[-2:])]
+        results = [net.predict(X), *net.forward(X), *net.residuals(X, y)]
+        results += [net.loss_and_gradient(X, y)[1], net.jacobian(X[-2:])]
         assert all(np.isfinite(result).all() for result in results)
     print("clean", flush=True)
     at_end = True

@@ -1,4 +1,4 @@
-"""The engine's methods, each as a request to the planner."""
+"""The engine's methods, each as a request to the cuts."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastffnn_kernels import embedding, launch, one_row
+from fastffnn_kernels.cuts import Cuts, Network, Request
 from fastffnn_kernels.layout import aligned
-from fastffnn_kernels.planning import Network, Planner, Request
+from fastffnn_kernels.planning import Planner
 from fastffnn_kernels.records import Job, Layer, Operation, RowJob, pack
 from fastffnn_kernels.scheduling import Schedule, Scheduler
 
@@ -27,7 +28,7 @@ _NO_TRAINING = (0,) * (len(Job._fields) - Job._fields.index("learning_rates"))
 
 
 def _paced_schedule(network: Network, *request: Any) -> Paced:
-    schedule = Scheduler(Planner(network, Request(*request))).schedule()
+    schedule = Scheduler(Cuts(network, Request(*request))).schedule()
     return Paced(schedule, Pacer(schedule.workers))
 
 
@@ -48,16 +49,16 @@ class CompiledEngine(Engine):
 
     def _row_job(self) -> tuple[np.ndarray | None, object]:
         """A packed `RowJob`, if the stack has room for it, and the arrays that it has handles of."""
-        planner = Planner(self._network, Request("row", 1, 1))
-        if planner.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
+        cuts = Cuts(self._network, Request("row", 1, 1))
+        if cuts.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
             return None, None
-        operations = [operation for _, operation in planner.forward_pass()]
+        operations = [operation for _, operation in Planner(cuts).forward_pass()]
         tables, state, scalings = (
-            (pack(Layer, *planner.layers), pack(Operation, *operations)),
+            (pack(Layer, *cuts.layers), pack(Operation, *operations)),
             self.state,
             self._scalings,
         )
-        job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), planner.row_size, *map(handle, scalings))
+        job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), cuts.row_size, *map(handle, scalings))
         return pack(RowJob, job), (tables, state, scalings)
 
     def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -87,14 +88,14 @@ class CompiledEngine(Engine):
     ) -> tuple[Paced, Course]:
         epochs, count = (1, feed.count) if orders is None else orders.shape
         batch_size = min(batch_size or count, count)
-        step_work = self._network.work(goal, batch_size)
+        step_work = self._network.work(goal, batch_size, feed.sparsity)
         workers = running.workers_for(threads, step_work, step_work * count * epochs // batch_size)
         # Without a gradient, one plan serves all sizes up to a power of two.
         planned = batch_size if goal in ("train", "gradient") else 1 << (batch_size - 1).bit_length()
         stepping = (descent.rule, bool(descent.l2 or descent.batch_l2 or descent.weight_decay)) if descent else ()
         course = Course(orders, epochs, count, batch_size, step_work)
         is_plain = feed.is_plain and orders is None
-        return self._schedule(goal, planned, workers, feed.is_sparse, is_plain, *stepping), course
+        return self._schedule(goal, planned, workers, feed.sparsity, is_plain, *stepping), course
 
     def _check(self, results: np.ndarray, samples: Samples) -> None:
         if results.item(BAD_INPUT):
@@ -165,7 +166,7 @@ class CompiledEngine(Engine):
         return self._pass("gradient", samples, subset, threads, loss_cap=loss_cap)
 
     def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
-        paced = self._schedule("step", 1, 1, False, False, descent.rule, True)
+        paced = self._schedule("step", 1, 1, 0, False, descent.rule, True)
         schedule, rates = paced.schedule, np.array([rate], np.float64)
         scratch = running.take_scratch(schedule.scratch_bytes)
         self.assign(self._gradient_in(scratch, schedule), gradient)

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fastffnn_kernels.cuts import power_of_two
+
 from ..engine import Samples
 from ..form import Scaling
 from ..rows import Index, Rows
 
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 _READABLE = {*_FLOATS, np.dtype(np.uint8), np.dtype(bool)}
+_COST_OF_NON_ZERO = 8  # in dense inputs
 Scalings = tuple[np.ndarray | None, np.ndarray | None]  # of X and of y
 
 
@@ -38,8 +41,9 @@ class Feed:
     def __init__(self, samples: Samples, dtype: np.dtype, scalings: Scalings) -> None:
         X, y, self._weights = self._samples = samples
         self.count, self._dtype, self._scalings = X.count, dtype, scalings
-        self.is_sparse = X.is_sparse and scalings[0] is None  # centring leaves no zeros
-        arrays: Any = _csr_arrays(X, dtype) if self.is_sparse else (_in_place(X), None, None)
+        is_sparse = X.is_sparse and scalings[0] is None  # centring leaves no zeros
+        self.sparsity = power_of_two(X.count * X.width // (_COST_OF_NON_ZERO * X.values.nnz + 1)) if is_sparse else 0
+        arrays: Any = _csr_arrays(X, dtype) if is_sparse else (_in_place(X), None, None)
         self._X, self._indices, self._pointers = arrays
         self._y = _in_place(y) if isinstance(y, Rows) else y
         self._X_origin, self._y_origin = 0 if self._X is None else -1, 0 if self._y is None else -1

@@ -24,7 +24,8 @@ class Block(NamedTuple):
     """Rows that go through the layers together."""
 
     parameters: Pointer
-    gradient: Pointer  # a partial sum, or room for one piece
+    partial: Pointer  # a sum of gradients, laid out as the parameters are
+    piece: Pointer  # the worker's own room for one piece of a gradient
     activations: Pointer
     capacity: int
     top: int  # its first row in the activations

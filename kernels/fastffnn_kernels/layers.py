@@ -50,7 +50,7 @@ def apply(operation: Operation, block: Block, scalars: Pointer) -> None:
     scalars[0] = operation.scalar
     run_rule(
         operation.rule, operation.method, first.rows, first.columns, scalars, scalars, first.data, first.data,
-        first.data, first.stride, second.data, second.stride,
+        first.data, first.stride, second.data, second.stride, first.data, first.stride,
     )  # fmt: skip
 
 

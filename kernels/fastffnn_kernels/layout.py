@@ -9,6 +9,7 @@ from . import target
 from .records import Layer
 
 _FLIP_GAIN = 0.9
+_SPARSE_WIDTH = 1024  # wider inputs are likely to be sparse, and a non-zero's weights should then be adjacent
 _PAGE = 4096
 
 
@@ -43,7 +44,7 @@ class Layout:
     def _gains_by_flipping(self, inputs: int, outputs: int) -> bool:
         """Count the vector instructions per sample. Summing a dot product's lanes takes about three."""
         straight, flipped = inputs * -(-outputs // self.lanes), outputs * (-(-inputs // self.lanes) + 3)
-        return outputs < (2 * self.lanes if inputs <= 1024 else self.lanes) and flipped < _FLIP_GAIN * straight
+        return outputs < (2 * self.lanes if inputs <= _SPARSE_WIDTH else self.lanes) and flipped < _FLIP_GAIN * straight
 
     def stride(self, columns: int) -> int:
         """Whole vectors; for long rows, an odd number of cache lines, so that a column spreads over all cache sets."""

@@ -47,7 +47,7 @@ def _predict(
     """Say whether `x` was finite."""
     job = row_job_at(handle, 0)
     scratch, scalars = stack(job.scratch_size, like), stack(1, float64_at(0))
-    block = Block(pointer_like(like, data_of(job.state)), like, scratch, 1, 0, 1, 0, 0, 0, like, like, like, like)
+    block = Block(pointer_like(like, data_of(job.state)), like, like, scratch, 1, 0, 1, 0, 0, 0, like, like, like, like)
     layer, scalars[0] = layer_at(job.layers, 0), 0
     mode = flush_subnormals(handle)
     X, scaling = inputs_of(layer, block, layer.below, 0, layer.inputs), float64_at(scaling_at(job.X_scaling))

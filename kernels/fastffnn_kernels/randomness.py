@@ -22,12 +22,12 @@ def draw(key: int, counter: int) -> np.uint64:
 
 
 @inlined
-def _partner(key: int, i: int) -> int:
+def _partner(key: int, i: int) -> np.int64:
     return np.int64(((draw(key, i) >> np.uint64(32)) * np.uint64(i + 1)) >> np.uint64(32))
 
 
 def shuffle(rows: int, orders: int, count: int, key: int, first_epoch: int, epochs: int) -> None:
-    """Fisher and Yates: each row in turn swaps with a random one of those up to it. Without `rows`, they count from 0."""
+    """Fisher and Yates: each row in turn swaps with a random one of those up to it. `rows` may be 0 for all."""
     for epoch in range(epochs):
         order, order_key = int64_at(data_of(orders) + 8 * epoch * count), draw(draw(key, first_epoch + epoch), 0)
         for i in range(count):

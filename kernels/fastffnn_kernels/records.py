@@ -46,7 +46,8 @@ class Action(IntEnum):
     BACKWARD = 7
     EMIT = 8  # `matrix`, to these columns of output `slot`; in the targets' units if `scalar` is 1
     TALLY = 9
-    # On the piece `[top:bottom, left:right]` of a layer as it is stored.
+    # On the piece `[top:bottom, left:right]` of a layer as it is stored. Its gradient is in the partial sum if `other`
+    # is 1, and else in the worker's own room, with rows `stride` apart.
     GRADIENT = 10  # if `slot` is 1, it fetches the next rows of X meanwhile
     DESCEND = 11  # plain SGD: the gradient's product adds itself to the weights
     ADD_PARTIALS = 12

@@ -119,7 +119,7 @@ def _likelihood(name: str) -> tuple[Any, Any]:
 
 
 def add() -> Rule:
-    return Rule(("sum", "part"), {"sum": variable("sum") + variable("part")})
+    return Rule(("sum", "part", "so_far"), {"sum": variable("so_far") + variable("part")})
 
 
 def step(name: str, regularised: bool, is_outer: bool) -> Rule:

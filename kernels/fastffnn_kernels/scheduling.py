@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .cuts import Cuts
 from .layout import round_up
 from .planning import Planner
 from .products import PANEL_BYTES
@@ -28,41 +29,42 @@ def _size(piece: Operation) -> int:
 
 
 class Scheduler:
-    def __init__(self, planner: Planner) -> None:
-        self._planner, self._workers, self._pieces = planner, planner.request.workers, list(planner.pieces())
+    def __init__(self, cuts: Cuts) -> None:
+        self._cuts, self._workers, self._planner = cuts, cuts.request.workers, Planner(cuts)
+        self._pieces = list(self._planner.gradients())
         self._operations: Run = []
         self._phases: list[list[Task]] = []
-        line = planner.layout.line
-        self._capacity = planner.block if planner.is_private else planner.slab
-        self._activations = round_up(self._capacity * planner.row_size + line, line)
-        self._per_row = round_up(planner.slab + line, line)
-        self._first_partial = 2 * self._per_row + (0 if planner.is_private else self._activations)
+        line = cuts.layout.line
+        self._capacity = cuts.block if cuts.is_private else cuts.slab
+        self._activations = round_up(self._capacity * cuts.row_size + line, line)
+        self._per_row = round_up(cuts.slab + line, line)
+        self._first_partial = 2 * self._per_row + (0 if cuts.is_private else self._activations)
 
     def schedule(self) -> Schedule:
-        planner, run = self._planner, list[Operation]()
-        is_cut = [len(segments) > 1 for segments in planner.segments]
+        cuts, run = self._cuts, list[Operation]()
+        is_cut = [len(segments) > 1 for segments in cuts.segments]
         for index, group in groupby(
-            planner.per_sample(), lambda x: x[0] if x[0] is not None and is_cut[x[0]] else None
+            self._planner.per_sample(), lambda x: x[0] if x[0] is not None and is_cut[x[0]] else None
         ):
             operations = [operation for _, operation in group]
             if index is None:
                 run += operations
                 continue
             runs: list[Run] = [[] for _ in range(self._workers)]
-            for segment in range(len(planner.segments[index])):
-                runs[self._owner(index, segment)] += (planner.in_segment(x, index, segment) for x in operations)
+            for segment in range(len(cuts.segments[index])):
+                runs[self._owner(index, segment)] += (self._planner.in_segment(x, index, segment) for x in operations)
             self._by_rows(run)
             self._by_runs(runs)
             run = []
-        self._by_rows(run + (self._pieces if planner.partials > 1 else []))
-        if planner.has_gradient:
+        self._by_rows(run + (self._pieces if cuts.partials > 1 else []))
+        if cuts.has_gradient:
             self._by_runs(self._updates())
-        elif planner.request.goal == "loss":
+        elif cuts.request.goal == "loss":
             self._by_runs([[Operation(Action.TALLY)]])
         return self._assemble()
 
     def _owner(self, index: int, segment: int) -> int:
-        return segment * self._workers // len(self._planner.segments[index])
+        return segment * self._workers // len(self._cuts.segments[index])
 
     def _add(self, run: Run) -> tuple[int, int]:
         self._operations += run
@@ -70,25 +72,25 @@ class Scheduler:
 
     def _by_rows(self, run: Run) -> None:
         """A phase in which every task does all of these to its share of the slab's rows."""
-        planner, workers = self._planner, self._workers
-        shares = planner.partials if planner.partials > 1 else min(workers, planner.slab)
-        if planner.is_private and not planner.has_gradient and workers > 1:
-            shares *= max(1, min(_MOST_SHARES_PER_WORKER, planner.slab // (workers * planner.block)))
+        cuts, workers = self._cuts, self._workers
+        shares = cuts.partials if cuts.partials > 1 else min(workers, cuts.slab)
+        if cuts.is_private and not cuts.has_gradient and workers > 1:
+            shares *= max(1, min(_MOST_SHARES_PER_WORKER, cuts.slab // (workers * cuts.block)))
         if run:
             span = self._add(run)
-            self._phases.append([Task(*span, share, shares, planner.block) for share in range(shares)])
+            self._phases.append([Task(*span, share, shares, cuts.block) for share in range(shares)])
 
     def _by_runs(self, runs: list[Run]) -> None:
         """A phase in which each task does one run to all of the slab's rows."""
-        self._phases.append([Task(*self._add(run), 0, 1, self._planner.slab) for run in runs])
+        self._phases.append([Task(*self._add(run), 0, 1, self._cuts.slab) for run in runs])
 
     def _updates(self) -> list[Run]:
         """A segment's pieces go to its owner. Each worker gets one stretch of the others."""
-        planner, workers = self._planner, self._workers
+        cuts, workers = self._cuts, self._workers
         hands: list[list[int]] = [[] for _ in range(workers)]
         loads, free = [0] * workers, []
         for number, piece in enumerate(self._pieces):
-            segments = planner.segments[piece.layer]
+            segments = cuts.segments[piece.layer]
             if len(segments) == 1 or piece.top == segments[-1][1]:
                 free.append(number)
                 continue
@@ -101,19 +103,21 @@ class Scheduler:
                 worker += 1
             hands[worker].append(number)
             loads[worker] += _size(self._pieces[number])
-        runs = [[x for number in hand for x in planner.finish(self._pieces[number], number + 1)] for hand in hands]
-        if planner.request.goal != "step":
+        runs = [
+            [x for number in hand for x in self._planner.finish(self._pieces[number], number + 1)] for hand in hands
+        ]
+        if cuts.request.goal != "step":
             runs[loads.index(min(loads))].append(Operation(Action.TALLY))
         return runs
 
     def _assemble(self) -> Schedule:
-        planner, layout, request = self._planner, self._planner.layout, self._planner.request
+        cuts, layout, request = self._cuts, self._cuts.layout, self._cuts.request
         tasks = [task for phase in self._phases for task in phase]
         first_tasks = np.array(list(accumulate(map(len, self._phases), initial=0)), np.int64)
-        tables = pack(Layer, *planner.layers), pack(Operation, *self._operations), pack(Task, *tasks), first_tasks
-        first_worker = self._first_partial + planner.partials * layout.vector_size
-        panel = self._activations if planner.is_private else 0
-        piece_gradient = panel + PANEL_BYTES // planner.itemsize
+        tables = pack(Layer, *cuts.layers), pack(Operation, *self._operations), pack(Task, *tasks), first_tasks
+        first_worker = self._first_partial + cuts.partials * layout.vector_size
+        panel = self._activations if cuts.is_private else 0
+        piece_gradient = panel + PANEL_BYTES // cuts.itemsize
         worker_size = round_up(piece_gradient + max(map(_size, self._pieces), default=0) + layout.line, layout.line)
         plan = Plan(
             layers=id(tables[0]),
@@ -121,11 +125,11 @@ class Scheduler:
             tasks=id(tables[2]),
             phases=id(tables[3]),
             phase_count=len(self._phases),
-            slab=planner.slab,
-            reads_in_place=planner.reads_in_place,
+            slab=cuts.slab,
+            reads_in_place=cuts.reads_in_place,
             capacity=self._capacity,
-            is_private=planner.is_private,
-            partials=planner.partials,
+            is_private=cuts.is_private,
+            partials=cuts.partials,
             slots=len(self._pieces) if request.is_regularised else 1,
             vector_size=layout.vector_size,
             row_weights=self._per_row,
@@ -136,5 +140,5 @@ class Scheduler:
             panel=panel,
             piece_gradient=piece_gradient,
         )
-        scratch_bytes = (first_worker + self._workers * worker_size) * planner.itemsize
+        scratch_bytes = (first_worker + self._workers * worker_size) * cuts.itemsize
         return Schedule(plan, pack(Plan, plan), tables, len(tasks), self._workers, scratch_bytes)

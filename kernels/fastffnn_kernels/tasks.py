@@ -44,9 +44,8 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
     scratch, parameters = pointer_like(constants, job.scratch), pointer_like(constants, data_of(job.state))
     own, spare = advance(scratch, plan.first_worker + worker * plan.worker_size), advance(scalars, SPARE_SCALAR)
     activations = own if plan.is_private else advance(scratch, plan.shared)
-    gradient = advance(own, plan.piece_gradient)
-    if plan.partials:
-        gradient = advance(scratch, plan.first_partial + (task.share if plan.is_private else 0) * plan.vector_size)
+    partial = advance(scratch, plan.first_partial + (task.share if plan.is_private else 0) * plan.vector_size)
+    piece, panel = advance(own, plan.piece_gradient), advance(own, plan.panel)
     start, stop = 0, slab.rows
     if task.shares > 1:
         start, stop = slab.rows * task.share // task.shares, slab.rows * (task.share + 1) // task.shares
@@ -55,9 +54,9 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
         rows, position = min(task.block, stop - first), slab.position + first
         following = rows if first + rows < stop else slab.rows + start - first
         block = Block(
-            parameters, gradient, activations, plan.capacity, 0 if plan.is_private else first, rows,
+            parameters, partial, piece, activations, plan.capacity, 0 if plan.is_private else first, rows,
             position, order_from(job, slab.epoch, position), following,
-            advance(scratch, plan.row_weights + first), advance(scratch, first), advance(own, plan.panel), constants,
+            advance(scratch, plan.row_weights + first), advance(scratch, first), panel, constants,
         )  # fmt: skip
         for index in range(task.first, task.last):
             operation = operation_at(plan.operations, index)

@@ -41,47 +41,65 @@ def _piece(layer: Layer, operation: Operation, vector: Pointer) -> Matrix:
 
 
 @inlined
+def _add_gradient(
+    job: Job, layer: Layer, operation: Operation, block: Block, sums: Matrix, gain: float, is_fresh: bool
+) -> None:
+    if job.X_indices and operation.layer == 0 and operation.top < layer.stored_rows:
+        add_sparse_gradient(job, layer, operation, block, sums, gain, is_fresh)
+    else:
+        ahead = rows_ahead(job, block, operation.top) if operation.slot else NOTHING_AHEAD
+        a, b = layers.gradient_factors(layer, operation, block)
+        into = Sum(layers.zeros(block) if is_fresh else sums, gain, -np.inf)
+        multiply(a, b, sums, into, operation.method, block.panel, ahead)
+
+
+@inlined
+def _add_partials(plan: Plan, operation: Operation, first: Matrix, sums: Matrix, scalars: Pointer) -> None:
+    so_far = first
+    for other in range(1, plan.partials):
+        run_rule(
+            operation.rule, operation.method, sums.rows, sums.columns, scalars, scalars, sums.data, sums.data,
+            sums.data, sums.stride, advance(first.data, other * plan.vector_size), first.stride,
+            so_far.data, so_far.stride,
+        )  # fmt: skip
+        so_far = sums
+
+
+@inlined
+def _step(plan: Plan, layer: Layer, operation: Operation, block: Block, sums: Matrix, scalars: Pointer) -> None:
+    theta = _piece(layer, operation, block.parameters)
+    m, v = advance(theta.data, plan.vector_size), advance(theta.data, 2 * plan.vector_size)
+    rows, columns, factors = theta.rows, theta.columns, m
+    if operation.action == Action.OUTER_STEP:
+        a, b = layers.gradient_factors(layer, operation, block)
+        factors, sums = a.data, Matrix(b.data, rows, columns, 0, 1)
+    elif theta.stride == operation.stride:
+        rows, columns = 1, rows * theta.stride  # one long row is faster, and padding is zero and stays so
+    run_rule(
+        operation.rule, operation.method, rows, columns, scalars, advance(scalars, SPARE_SCALAR), factors, m,
+        sums.data, sums.stride, theta.data, theta.stride, m, theta.stride, v, theta.stride,
+    )  # fmt: skip
+
+
+@inlined
 def update(
     job: Job, plan: Plan, slab: Slab, layer: Layer, operation: Operation, block: Block, scalars: Pointer, is_fresh: bool
 ) -> None:
     """Sum a piece's gradient, add up its partial sums, or step it."""
-    action, theta, total = operation.action, _piece(layer, operation, block.parameters), advance(scalars, SPARE_SCALAR)
-    sums, gain = _piece(layer, operation, block.gradient), 1.0
+    action, partial, gain = operation.action, _piece(layer, operation, block.partial), 1.0
+    sums = partial if operation.other else Matrix(block.piece, partial.rows, partial.columns, operation.stride, 1)
     if action == Action.DESCEND:
-        sums, gain, is_fresh = theta, -scalars[_RATE] * scalars[_SCALE], False
-    elif not plan.partials:
-        sums = Matrix(block.gradient, sums.rows, sums.columns, operation.stride, 1)
+        sums, gain, is_fresh = _piece(layer, operation, block.parameters), -scalars[_RATE] * scalars[_SCALE], False
     if action <= Action.DESCEND:
-        if job.X_indices and operation.layer == 0 and operation.top < layer.stored_rows:
-            add_sparse_gradient(job, layer, operation, block, sums, gain, is_fresh)
-        else:
-            ahead = rows_ahead(job, block, operation.top) if operation.slot else NOTHING_AHEAD
-            a, b = layers.gradient_factors(layer, operation, block)
-            into = Sum(layers.zeros(block) if is_fresh else sums, gain, -np.inf)
-            multiply(a, b, sums, into, operation.method, block.panel, ahead)
-    elif slab.is_last and action != Action.ADD_PARTIALS:
-        m, v = advance(theta.data, plan.vector_size), advance(theta.data, 2 * plan.vector_size)
-        rows, columns, factors = theta.rows, theta.columns, m
-        if action == Action.OUTER_STEP:
-            a, b = layers.gradient_factors(layer, operation, block)
-            factors, sums = a.data, Matrix(b.data, rows, columns, 0, 1)
-        elif (
-            sums.stride == theta.stride == operation.stride
-        ):  # padding is zero and stays so, and one long row is faster
-            rows, columns = 1, rows * theta.stride
-        run_rule(
-            operation.rule, operation.method, rows, columns, scalars, total, factors, m,
-            sums.data, sums.stride, theta.data, theta.stride, m, theta.stride, v, theta.stride,
-        )  # fmt: skip
+        _add_gradient(job, layer, operation, block, sums, gain, is_fresh)
+    elif slab.is_last and action == Action.ADD_PARTIALS:
+        _add_partials(plan, operation, partial, sums, scalars)
+    elif slab.is_last:
+        _step(plan, layer, operation, block, sums, scalars)
         if operation.slot:
             place = Result.EPOCHS.value + slab.epoch * (1 + plan.slots) + operation.slot
-            float64_at(data_of(job.results))[place] += scalars[_L2] / 2 * total[0] * (slab.batch_rows / job.epoch_rows)
-    elif slab.is_last:
-        for other in range(1, plan.partials):
-            run_rule(
-                operation.rule, operation.method, sums.rows, sums.columns, total, total, sums.data, sums.data,
-                sums.data, sums.stride, advance(sums.data, other * plan.vector_size), sums.stride,
-            )  # fmt: skip
+            penalty = scalars[_L2] / 2 * scalars[SPARE_SCALAR]
+            float64_at(data_of(job.results))[place] += penalty * (slab.batch_rows / job.epoch_rows)
 
 
 @reassociated
