@@ -180,6 +180,12 @@ def test_rubbish_in_scratch_and_padding_reaches_no_result(monkeypatch, dtype):
     for sizes in [37, 3, 21, 2], [130, 70, 5]:
         for rows in 1, 5, 40, 200:
             assert_same_passes(sizes, rows, dtype, activation=lambda z: np.tanh(z) * (z / z), output="softmax")
+    for optimizer in SGD(), SGD(momentum=0.5), Adam():
+        net = twins([37, 3, 21, 2], dtype=dtype, activation="sigmoid")[0]
+        for batch_size in 1, 5, 200:
+            net.fit(*data(net.sizes, 200), epochs=1, batch_size=batch_size, optimizer=optimizer)
+        net._engine.step(net.parameters, optimizer.descent(0.1), 0.01)
+        assert np.count_nonzero(net._engine.state) == np.count_nonzero(net._checkpoint().state)
 
 
 def test_a_million_rows_sum_accurately_in_float32():

@@ -169,7 +169,9 @@ class CompiledEngine(Engine):
         paced = self._schedule("step", 1, 1, 0, False, descent.rule, True)
         schedule, rates = paced.schedule, np.array([rate], np.float64)
         scratch = running.take_scratch(schedule.scratch_bytes)
-        self.assign(self._gradient_in(scratch, schedule), gradient)
+        padded = self._gradient_in(scratch, schedule)
+        padded[:] = 0
+        self.assign(padded, gradient)
         unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, (None, None))
         settings = self._settings(Epochs(_NO_TARGETS, 1, rates), descent)
         self.steps += 1
