@@ -11,39 +11,9 @@ from scipy import sparse
 import fastffnn
 from fastffnn import SGD, Adam, reference
 from fastffnn.compiled import running
-from fastffnn_kernels import cuts, native, rules
+from fastffnn_kernels import cuts, launch, native, rules
 
-WIDTHS = [
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    15,
-    16,
-    17,
-    23,
-    24,
-    25,
-    31,
-    32,
-    33,
-    47,
-    48,
-    49,
-    63,
-    64,
-    65,
-    80,
-    97,
-    127,
-    129,
-    257,
-    530,
-]
+WIDTHS = [*range(1, 6), 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 80, 97, 127, 129, 257, 530]
 BATCHES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 17, 63, 95, 96, 97, 127, 128, 129, 257, 1025]
 
 
@@ -95,6 +65,22 @@ def test_every_batch_size(rows, dtype):
 @pytest.mark.parametrize("rows", [1, 30, 400])
 def test_sparse_first_layer(sizes, rows, dtype):
     assert_same_passes(sizes, rows, dtype, lambda X: sparse.csr_array(X * (X > 1.5)), activation="tanh")
+
+
+@pytest.mark.parametrize("name", ["data", "indices"])
+def test_a_lone_non_zero_may_have_any_stride(name):
+    net, X = fastffnn.Network([3, 2], seed=0), sparse.csr_array(np.float32([[0, 2, 0], [0, 0, 0]]))
+    expected = net.predict(X)
+    setattr(X, name, np.repeat(getattr(X, name), 2)[::2])
+    np.testing.assert_array_equal(net.predict(X), expected)
+
+
+@pytest.mark.parametrize(
+    "sizes", [[100_003, 3, 2], [20_001, 17, 1], [3, 5001], [1, 1, 1], [2, 9] * 100], ids=lambda sizes: str(sizes[:3])
+)
+@pytest.mark.parametrize("rows", [1, 23])
+def test_extreme_shapes(sizes, rows):
+    assert_same_passes(sizes, rows, "float64", activation="tanh")
 
 
 @pytest.fixture
@@ -186,6 +172,42 @@ def test_rubbish_in_scratch_and_padding_reaches_no_result(monkeypatch, dtype):
             net.fit(*data(net.sizes, 200), epochs=1, batch_size=batch_size, optimizer=optimizer)
         net._engine.step(net.parameters, optimizer.descent(0.1), 0.01)
         assert np.count_nonzero(net._engine.state) == np.count_nonzero(net._checkpoint().state)
+
+
+@pytest.mark.usefixtures("small_slabs")
+@pytest.mark.parametrize(("jobs", "steps"), [(0, 0), (1, 0), (2, 1), (3, 2)])
+@pytest.mark.parametrize("as_a_job_ends", [False, True])
+def test_ctrl_c_leaves_the_count_of_steps_true(monkeypatch, jobs, steps, as_a_job_ends):
+    """Adam's corrections follow from the count. An epoch here is a batch of two slabs and then a batch of one."""
+    net, run, done = fastffnn.Network([3, 2], seed=0), launch.run, []
+
+    def interrupted(*arguments):
+        if len(done) < jobs:
+            done.append(run(*arguments))
+            if len(done) < jobs or not as_a_job_ends:
+                return
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(running.Pacer, "next_job", lambda *_: (1, 1))
+    monkeypatch.setattr(launch, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        net.fit(*data(net.sizes, 310), epochs=2, batch_size=300)
+    assert net._engine.steps == steps
+
+
+def test_one_row_follows_a_first_fit_that_overtakes_it(monkeypatch):
+    net, (X, y) = fastffnn.Network([3, 2], standardize=True, seed=0), data([3, 2], 50)
+    prepare = net._engine._row_job
+
+    def overtaken():  # as by another thread
+        job = prepare()
+        monkeypatch.undo()
+        net.fit(X, y + 100, epochs=1)
+        return job
+
+    monkeypatch.setattr(net._engine, "_row_job", overtaken)
+    net.predict(X[0])
+    assert_close(net.predict(X[0]), net.predict(X)[0], "float32")
 
 
 def test_a_million_rows_sum_accurately_in_float32():

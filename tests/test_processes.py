@@ -244,3 +244,33 @@ def test_other_vector_widths(tmp_path, request, target):
     sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", "-k", "not never_change and not million", *{files}]))
     """
     assert " passed" in run(source, tmp_path, **target)
+
+
+def test_with_the_jit_disabled_the_error_names_the_way_out(tmp_path):
+    source = """
+    import pytest
+    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT.*fastffnn.reference"):
+        new()
+    from fastffnn import reference
+    reference.Network([96, 4]).predict(X)
+    """
+    run(source, tmp_path, NUMBA_DISABLE_JIT=1)
+
+
+def test_the_instructions_for_arm_compile(tmp_path):
+    source = """
+    from llvmlite import binding, ir
+    from fastffnn_kernels import processor, target, vectors
+    target.IS_ARM, target.IS_X86 = True, False
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    module = ir.Module()
+    with vectors.function(module, "f", vectors.INT64) as (x,):
+        mode = processor._flush(x)
+        processor._wait(x > 0)
+        processor.prefetch(x)
+        processor._set_mode(mode)
+    machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
+    print(machine.emit_assembly(binding.parse_assembly(str(module))))
+    """
+    assert {"mrs", "msr", "yield", "prfm"} <= set(run(source, tmp_path).split())

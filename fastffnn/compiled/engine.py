@@ -1,4 +1,4 @@
-"""The engine's methods, each as a request to the cuts."""
+"""The engine's methods, each as a request for a plan and a run of it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from ..rows import Rows
 from . import running
 from .feeding import Feed, handle, statistics
 from .pacing import Pacer
-from .running import BAD_INPUT, BATCH_LOSS, EPOCHS, FIRST_LOSS, WORST_LOSS, Course, Paced
+from .running import BAD_INPUT, BATCH_LOSS, EPOCHS, FIRST_LOSS, STEPS, WORST_LOSS, Course, Paced
 
 _NO_TARGETS = np.empty(0, np.int64)
 _NO_TRAINING = (0,) * (len(Job._fields) - Job._fields.index("learning_rates"))
@@ -45,7 +45,8 @@ class CompiledEngine(Engine):
     def use_form(self, form: Form) -> None:
         super().use_form(form)
         self._scalings = statistics(form.input_scaling), statistics(form.target_scaling)
-        self._row: tuple[Any, ...] | None = None
+        # Filled on first use. A new list, so that a thread still preparing for the old form fills only the old one.
+        self._row: list[tuple[Any, ...]] = []
 
     def _row_job(self) -> tuple[np.ndarray | None, object]:
         """A packed `RowJob`, if the stack has room for it, and the arrays that it has handles of."""
@@ -53,20 +54,17 @@ class CompiledEngine(Engine):
         if cuts.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
             return None, None
         operations = [operation for _, operation in Planner(cuts).forward_pass()]
-        tables, state, scalings = (
-            (pack(Layer, *cuts.layers), pack(Operation, *operations)),
-            self.state,
-            self._scalings,
-        )
+        tables = pack(Layer, *cuts.layers), pack(Operation, *operations)
+        state, scalings = self.state, self._scalings
         job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), cuts.row_size, *map(handle, scalings))
         return pack(RowJob, job), (tables, state, scalings)
 
     def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
         row = self._row
-        if row is None:
+        if not row:
             job, owner = self._row_job() if self._network.is_small else (None, None)
-            row = self._row = job is not None and one_row.for_arrays(self.state.itemsize), job, self.output_dtype, owner
-        predict, job, dtype, _ = row
+            row.append((job is not None and one_row.for_arrays(self.state.itemsize), job, self.output_dtype, owner))
+        predict, job, dtype, _ = row[0]
         out = np.empty(shape, dtype)
         return out if predict and predict(job, x, out) else None
 
@@ -116,8 +114,8 @@ class CompiledEngine(Engine):
         orders = None if subset is None else np.ascontiguousarray(subset, np.int64)[None]
         paced, course = self._plan(goal, feed, orders, threads)
         schedule, settings = paced.schedule, (loss_cap, *_NO_TRAINING)
-        scratch = running.take_scratch(schedule.scratch_bytes)
-        results = running.run(paced, self.state, scratch, feed, course, settings, outputs)
+        scratch, results = running.take_scratch(schedule.scratch_bytes), running.new_results(schedule)
+        running.run(paced, self.state, scratch, feed, course, settings, results, outputs)
         gradient = self.flatten(self._gradient_in(scratch, schedule)) if goal == "gradient" else None
         running.give_back(scratch)
         if results.item(BAD_INPUT) and schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
@@ -168,14 +166,14 @@ class CompiledEngine(Engine):
     def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
         paced = self._schedule("step", 1, 1, 0, False, descent.rule, True)
         schedule, rates = paced.schedule, np.array([rate], np.float64)
-        scratch = running.take_scratch(schedule.scratch_bytes)
+        scratch, results = running.take_scratch(schedule.scratch_bytes), running.new_results(schedule)
         padded = self._gradient_in(scratch, schedule)
         padded[:] = 0
         self.assign(padded, gradient)
         unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, (None, None))
         settings = self._settings(Epochs(_NO_TARGETS, 1, rates), descent)
         self.steps += 1
-        results = running.run(paced, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings)
+        running.run(paced, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings, results)
         running.give_back(scratch)
         return float(results[EPOCHS + 1 :].sum())
 
@@ -198,20 +196,24 @@ class CompiledEngine(Engine):
         threads: int | None = None,
         report: Callable[[float], None] | None = None,
     ) -> Losses:
-        orders, first_step = epochs.orders, self.steps
+        orders = epochs.orders
         if orders.strides[1] != 8 or orders.dtype != np.int64:
             orders = np.ascontiguousarray(orders, np.int64)
         feed = Feed(samples, self.state.dtype, self._scalings)
         paced, course = self._plan("train", feed, orders, threads, epochs.batch_size, descent)
         schedule = paced.schedule
+        results = running.new_results(schedule, course.epochs)
 
-        def on_steps(steps: int) -> None:
-            if report and self.steps > first_step:
-                report((self.steps - first_step) / -(-course.rows // course.batch_size))
-            self.steps = first_step + steps  # ahead of the job, because Ctrl-C arrives as it returns
+        def goes_on() -> bool:
+            if report and results.item(STEPS):
+                report(results.item(STEPS) / -(-course.rows // course.batch_size))
+            return bool(results.item(WORST_LOSS) < math.inf)
 
         scratch, settings = running.take_scratch(schedule.scratch_bytes), self._settings(epochs, descent)
-        results = running.run(paced, self.state, scratch, feed, course, settings, (), on_steps)
+        try:
+            running.run(paced, self.state, scratch, feed, course, settings, results, (), goes_on)
+        finally:  # Ctrl-C may come before a job or after it, and only the kernels know which steps were taken
+            self.steps += int(results.item(STEPS))
         running.give_back(scratch)
         self._check(results, samples)
         if not results.item(WORST_LOSS) < math.inf:  # the run ended early, and bad rows are the better explanation

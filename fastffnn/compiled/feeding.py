@@ -10,8 +10,8 @@ from ..engine import Samples
 from ..form import Scaling
 from ..rows import Index, Rows
 
-_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
-_READABLE = {*_FLOATS, np.dtype(np.uint8), np.dtype(bool)}
+# By type code, as the kernels go: where a long double has 64 bits, its dtype equals float64 and its code does not.
+_FLOATS, _READABLE = "fd", "fdB?"
 _COST_OF_NON_ZERO = 8  # in dense inputs
 Scalings = tuple[np.ndarray | None, np.ndarray | None]  # of X and of y
 
@@ -26,7 +26,7 @@ def statistics(scaling: Scaling | None) -> np.ndarray | None:
 
 def _in_place(rows: Rows) -> np.ndarray | None:
     values = rows.values
-    if not isinstance(values, np.ndarray) or values.dtype not in _READABLE:
+    if not isinstance(values, np.ndarray) or values.dtype.char not in _READABLE or not values.dtype.isnative:
         return None
     return values.view(np.uint8) if values.dtype.kind == "b" else values
 
@@ -68,12 +68,18 @@ class Feed:
         return *X, id(self._y), self._y_origin, handle(y_scaling), handle(self._weights)
 
 
+def _packed(vector: np.ndarray, dtype: Any) -> np.ndarray:
+    """The kernels take an element's size from the stride, and NumPy calls one element contiguous with any stride."""
+    vector = np.ascontiguousarray(vector, dtype)
+    return vector if vector.strides[0] == vector.itemsize else vector.copy()
+
+
 def _csr_arrays(X: Rows, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Checked, because SciPy does not stop anyone from building a matrix whose indices point outside it."""
     matrix = X.values
-    values = np.ascontiguousarray(matrix.data, matrix.dtype if matrix.dtype in _FLOATS else dtype)
+    values = _packed(matrix.data, matrix.dtype.char if matrix.dtype.char in _FLOATS else dtype)
     indices, pointers = (
-        np.ascontiguousarray(x, np.int32 if x.dtype == np.int32 else np.int64) for x in (matrix.indices, matrix.indptr)
+        _packed(x, np.int32 if x.dtype == np.int32 else np.int64) for x in (matrix.indices, matrix.indptr)
     )
     used = slice(pointers[0], pointers[-1])
     if (

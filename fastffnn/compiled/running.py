@@ -20,7 +20,7 @@ from .pacing import Pacer
 _STEP_WORK_PER_WORKER = 15_000
 _CALL_WORK_PER_WORKER = 150_000
 _KEPT_SCRATCH_BYTES = 32 << 20
-BAD_INPUT, BATCH_LOSS, FIRST_LOSS, WORST_LOSS, EPOCHS = map(int, Result)  # plain integers index faster
+BAD_INPUT, BATCH_LOSS, FIRST_LOSS, WORST_LOSS, STEPS, EPOCHS = map(int, Result)  # plain integers index faster
 
 
 class Scratch(NamedTuple):
@@ -67,6 +67,10 @@ class Course(NamedTuple):
     step_work: int
 
 
+def new_results(schedule: Schedule, epochs: int = 1) -> np.ndarray:
+    return np.zeros(EPOCHS + epochs * (1 + schedule.plan.slots))
+
+
 def run(
     paced: Paced,
     state: np.ndarray,
@@ -74,12 +78,13 @@ def run(
     feed: Feed,
     course: Course,
     settings: tuple[Any, ...],
+    results: np.ndarray,
     outputs: Sequence[np.ndarray] = (),
-    on_steps: Callable[[int], None] | None = None,
-) -> np.ndarray:
-    """Return the results; they are incomplete if they show bad input or a loss that is not finite.
+    goes_on: Callable[[], bool] | None = None,
+) -> None:
+    """Fill in `results`, stopping early at bad input or when `goes_on`, which is asked between jobs, says no.
 
-    `settings` are the fields from `Job.loss_cap` on. Before each job, `on_steps` hears how many steps it will complete.
+    `settings` are the fields from `Job.loss_cap` on.
     """
     orders, epochs, count, batch_size, step_work = course
     (schedule, pacer), plan = paced, paced.schedule.plan
@@ -91,10 +96,9 @@ def run(
         batch, within = divmod(in_epoch, slabs_per_batch)
         return epoch * count + min(count, batch * batch_size + within * plan.slab)
 
-    results = np.zeros(EPOCHS + epochs * (1 + plan.slots))
     handles = np.array([id(output) for output in outputs], np.int64) if outputs else None
     start, end = 0, epochs * slabs_per_epoch
-    while start < end and not results.item(BAD_INPUT) and (not on_steps or results.item(WORST_LOSS) < math.inf):
+    while start < end and not results.item(BAD_INPUT) and (not start or not goes_on or goes_on()):
         workers, work = pacer.next_job(slab_work)
         stop = min(start + max(1, work // slab_work), end)
         if feed.staged_width:
@@ -105,11 +109,8 @@ def run(
         claims = launch.new_claims(schedule.task_count) if workers > 1 else None
         where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
         job = pack(Job, (*where, handle(orders), *feed.fields(), handle(handles), id(results), *settings))
-        if on_steps:
-            on_steps(stop // slabs_per_batch)
         began = time.perf_counter()
         launch.run(job, state.itemsize, workers)
         if schedule.workers > 1 and (rows_done := rows_before(stop) - rows_before(start)):
             pacer.record(workers, -(-rows_done * step_work // batch_size), time.perf_counter() - began)
         start = stop
-    return results

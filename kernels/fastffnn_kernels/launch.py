@@ -52,8 +52,8 @@ def _team(itemsize: int) -> Callable[[int, int], None]:
         if workers >= allowed:
             team(address, job, allowed)
             return
-        numba.set_num_threads(workers)  # or all of Numba's threads would wake
         try:
+            numba.set_num_threads(workers)  # or all of Numba's threads would wake
             team(address, job, workers)
         finally:
             numba.set_num_threads(allowed)

@@ -54,9 +54,7 @@ def _pointer_to(element: Any) -> Any:
     return emitted(lambda address: types.CPointer(element), lambda address: address)
 
 
-float32_at, float64_at, int32_at, int64_at, uint8_at = map(
-    _pointer_to, (types.float32, types.float64, types.int32, types.int64, types.uint8)
-)
+float32_at, float64_at, int32_at, int64_at = map(_pointer_to, (types.float32, types.float64, types.int32, types.int64))
 pointer_like = emitted(lambda like, address: like, lambda like, address: address)
 address_of = emitted(
     lambda pointer: types.int64, lambda pointer: Value(pointer.builder, pointer.builder.ptrtoint(pointer.raw, INT64))

@@ -1,16 +1,19 @@
-"""From Python functions and LLVM modules to machine code. Every private name of Numba that we use is in this file."""
+"""From Python functions and LLVM modules to machine code. Our uses of Numba's private compiler are in this file."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import njit
+from numba import config, njit
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock as _lock
 from numba.core.registry import cpu_target
 
 from . import cache
+
+if config.DISABLE_JIT:
+    raise RuntimeError("the kernels cannot run with NUMBA_DISABLE_JIT set; unset it, or use fastffnn.reference.Network")
 
 _CODEGEN = cpu_target.target_context.codegen()
 # Numba's view of the processor, not the host's, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES are honoured.

@@ -176,7 +176,8 @@ class Result(IntEnum):
     BATCH_LOSS = 1  # summed over the rows so far
     FIRST_LOSS = 2
     WORST_LOSS = 3
-    EPOCHS = 4  # from here on, for each epoch: its loss, then each slot's L2 term, as means over its batches
+    STEPS = 4  # batches finished
+    EPOCHS = 5  # from here on, for each epoch: its loss, then each slot's L2 term, as means over its batches
 
 
 @cache

@@ -116,6 +116,7 @@ def tally(job: Job, plan: Plan, slab: Slab, row_losses: Pointer) -> None:
     total = _sum(row_losses, slab.rows) + (0.0 if slab.is_first else results[Result.BATCH_LOSS.value])
     results[Result.BATCH_LOSS.value] = total
     if slab.is_last:
+        results[Result.STEPS.value] += 1
         loss = total / slab.divisor
         results[Result.EPOCHS.value + slab.epoch * (1 + plan.slots)] += loss * (slab.batch_rows / job.epoch_rows)
         if slab.epoch == 0 and slab.batch == 0:

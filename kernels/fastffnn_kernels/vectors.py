@@ -9,17 +9,11 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from . import target
-
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
 def float_type(itemsize: int) -> ir.Type:
     return ir.FloatType() if itemsize == 4 else ir.DoubleType()
-
-
-def vector_type(itemsize: int) -> ir.VectorType:
-    return ir.VectorType(float_type(itemsize), target.lanes(itemsize))
 
 
 def _suffix(kind: ir.Type) -> str:

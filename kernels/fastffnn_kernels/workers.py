@@ -9,12 +9,14 @@ from .memory import Pointer, advance, data_of, float64_at, int64_at, job_at, pla
 from .native import kernel
 from .processor import atomic_add, atomic_load, atomic_max, flush_subnormals, restore_mode, wait
 from .products import ZEROS
+from .target import VECTOR_BYTES
 from .tasks import run_task
 from .updates import SPARE_SCALAR, set_step_scalars
 
 CLAIM_WORDS = 16  # two cache lines apart, since processors fetch them in pairs
 # A worker keeps to its own tasks, whose data is in its cache, and helps out only after some microseconds.
 _SPINS_BEFORE_HELPING, _SPINS_BEFORE_YIELDING = 256, 4096
+_CONSTANTS = ZEROS + VECTOR_BYTES // 4  # a rule loads the one as the start of a whole vector
 
 
 @kernel
@@ -24,8 +26,8 @@ def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
     plan = plan_at(job.plan, 0)
     mode = flush_subnormals(worker)
     phases, done = int64_at(data_of(plan.phases)), int64_at(data_of(job.claims) if workers > 1 else 0)
-    scalars, constants = stack(SPARE_SCALAR + 1, float64_at(0)), stack(ZEROS + 1, like)
-    for i in range(ZEROS + 1):
+    scalars, constants = stack(SPARE_SCALAR + 1, float64_at(0)), stack(_CONSTANTS, like)
+    for i in range(_CONSTANTS):
         constants[i] = i == ZEROS
     batches, slabs_per_batch = -(-job.epoch_rows // job.batch_size), -(-job.batch_size // plan.slab)
     step, within = divmod(job.start, slabs_per_batch)
