@@ -19,6 +19,17 @@ Function = str | Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)
+class TracedFunction:
+    """A user's function after tracing: the same formula, still callable, and able to be pickled."""
+
+    expression: Expression
+    variables: tuple[str, ...]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return evaluate(self.expression, **dict(zip(self.variables, arguments, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
 class Architecture:
     sizes: tuple[int, ...]
     activations: tuple[Rule, ...]  # one per layer, the output's last
@@ -68,15 +79,24 @@ class Architecture:
             limit = np.sqrt(6 / (inputs if _is_rectifier(activation) else inputs + outputs))
             yield rng.uniform(-limit, limit, (outputs, inputs))
 
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's keyword arguments that give this architecture."""
+        spelled = {rule: _spelled(rule, "z") for rule in self.activations}
+        return {
+            "activation": _one_or_each([spelled[rule] for rule in self.activations[:-1]]),
+            "output": spelled[self.activations[-1]],
+            "loss": _spelled(self.loss, "p", "y"),
+            "l2": self.l2,
+            "dropout": _one_or_each(list(self.dropout)),
+            "standardize": self.standardize,
+            "dtype": self.dtype,
+        }
+
     def __str__(self) -> str:
-        names = [_name(activation) for activation in self.activations[:-1]]
-        settings = {
-            "activation": names[0] if len(set(names)) == 1 else names,
+        settings = self.arguments() | {
+            "activation": _one_or_each([_name(activation) for activation in self.activations[:-1]]),
             "output": self.output_name,
             "loss": self.loss_name,
-            "l2": self.l2,
-            "dropout": self.dropout[0] if len(set(self.dropout)) == 1 else list(self.dropout),
-            "standardize": self.standardize,
             "dtype": self.dtype.name,
         }
         return ", ".join([str(list(self.sizes)), *(f"{name}={value!r}" for name, value in settings.items() if value)])
@@ -84,6 +104,14 @@ class Architecture:
 
 def _name(rule: Rule) -> str:
     return rule if isinstance(rule, str) else "<function>"
+
+
+def _spelled(rule: Rule, *variables: str) -> Function:
+    return rule if isinstance(rule, str) else TracedFunction(rule, variables)
+
+
+def _one_or_each(values: list[Any]) -> Any:
+    return values[0] if len(set(values)) == 1 else values
 
 
 def _is_rectifier(activation: Rule) -> bool:
@@ -94,14 +122,20 @@ def _is_rectifier(activation: Rule) -> bool:
     return bool(5 < right < 20 and abs(left) < right / 3)
 
 
+def traced(argument: str, function: Callable[..., Any], *variables: str) -> Expression:
+    if isinstance(function, TracedFunction) and function.variables == variables:
+        return function.expression
+    try:
+        return trace(function, *variables)
+    except TypeError as error:
+        raise TypeError(f"{argument}: {error}") from error
+
+
 def _rule(argument: str, value: Any, names: Collection[str], *variables: str) -> Rule:
     if isinstance(value, Expression):
         return value
     if callable(value):
-        try:
-            return trace(value, *variables)
-        except TypeError as error:
-            raise TypeError(f"{argument}: {error}") from error
+        return traced(argument, value, *variables)
     if isinstance(value, str) and value in names:
         return str(value)
     kind = ValueError if isinstance(value, str) else TypeError

@@ -1,19 +1,19 @@
 """Data in this process's memory, checked and ready for an engine. `cluster` offers the same names for Dask."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from . import checks
 from .architecture import Architecture
 from .engine import Descent, Engine, Epochs, Losses, Samples
 from .form import Form, Spread
+from .holdout import HELD_WEIGHTS, given_set, split
 from .rows import Rows, column_names, read_inputs, slices
 from .targets import (
     class_indices,
+    classes_to_weigh,
     most_probable,
     read_sample_weight,
     read_targets,
@@ -64,9 +64,15 @@ class Dataset:
         return loss / self.count, gradient
 
     def accuracy(self, engine: Engine, threads: int | None) -> float:
-        """The weighted share of rows that are right; for multi-label targets, right in every label."""
+        return self.hits(engine, threads) / self.count
+
+    def hits(self, engine: Engine, threads: int | None, *, is_multi_label: bool = False) -> float:
+        """The weight of the rows that are right; for multi-label targets, right in every label.
+
+        `is_multi_label` is for a part of such targets, whose own rows may happen to have one label each.
+        """
         X, y, weights = self.samples
-        indices, right = class_indices(y, engine.architecture), 0.0
+        indices, right = None if is_multi_label else class_indices(y, engine.architecture), 0.0
         for index in X.chunks(self.subset, engine.architecture.sizes[-1]):
             logits = _logits(engine, X, index, threads)
             if indices is None:
@@ -75,7 +81,7 @@ class Dataset:
             else:
                 hits = most_probable(logits) == indices[index]
             right += float(hits.sum() if weights is None else weights[index][hits].sum())
-        return right / self.count
+        return right
 
     def descend(self, engine: Engine, passes: Passes, threads: int | None, report: Callable[[float], None]) -> Losses:
         rates, batch_size = passes.learning_rates, min(passes.batch_size or self.count, self.count)
@@ -117,27 +123,32 @@ def predict_classes(engine: Engine, X: Any, threads: int | None) -> Any:
     return labels[0] if single else labels
 
 
+def no_rows(name: str) -> ValueError:
+    return ValueError(f"{name} must have at least one row, got none")
+
+
 def read_samples(
     architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any = None, prefix: str = ""
 ) -> tuple[Samples, np.ndarray | None, bool]:
     """Return the samples with their weights as given, the classes, and whether `X` was one sample."""
     rows, single = read_inputs(X, architecture.sizes[0], form.columns, prefix + "X")
     if not rows.count:
-        raise ValueError(f"{prefix}X must have at least one row, got none")
+        raise no_rows(prefix + "X")
     targets, classes = read_targets(y, rows.count, architecture, form, single, prefix + "y")
     if sample_weight is not None:
         sample_weight = read_sample_weight(sample_weight, rows.count, prefix + "sample_weight")
     return Samples(rows, targets, sample_weight), classes, single
 
 
-def _normalised(samples: Samples, subset: np.ndarray | None = None, name: str = "sample_weight") -> Dataset:
+def _normalised(samples: Samples, subset: np.ndarray | None, name: str) -> Dataset:
     if samples.weights is not None:
         samples = samples._replace(weights=with_mean_one(samples.weights, subset, name))
     return Dataset(samples, subset)
 
 
-def for_scoring(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any = None) -> Data:
-    return _normalised(read_samples(architecture, form, X, y, sample_weight)[0])
+def for_scoring(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any, prefix: str = "") -> Data:
+    samples = read_samples(architecture, form, X, y, sample_weight, prefix)[0]
+    return _normalised(samples, None, prefix + "sample_weight")
 
 
 def for_training(
@@ -156,55 +167,52 @@ def for_training(
     samples = Samples(rows.for_random_access(precision), targets, weights)
     subset: np.ndarray | None = None
     held_out: Data | None = None
-    if validation is not None and not isinstance(validation, tuple | list):
+    given = None if validation is None else given_set(validation)
+    if validation is not None and not given:
         subset, others = split(rows.count, validation, class_indices(targets, architecture), key)
-        held_out = _normalised(samples, others, "sample_weight of the validation rows")
+        held_out = _normalised(samples, others, HELD_WEIGHTS)
     if not form.recorded:
         form = _learn_form(architecture, X, y, samples, classes, subset)
-    if isinstance(validation, tuple | list):
-        if len(validation) not in (2, 3):
-            raise ValueError(
-                f"validation must be (X, y), (X, y, sample_weight) or a fraction, got {len(validation)} items"
-            )
-        X_held, y_held, weights_held = (*validation, None)[:3]
-        given = read_samples(architecture, form, X_held, y_held, weights_held, "validation ")[0]
-        held_out = _normalised(given, name="validation sample_weight")
+    if given:
+        held_out = for_scoring(architecture, form, *given, "validation ")
     if class_weight is not None:
-        indices = class_indices(targets, architecture)
-        if indices is None or classes is None:
-            raise ValueError("class_weight needs a softmax or sigmoid output and one class per row; use sample_weight")
+        indices = classes_to_weigh(targets, architecture)
+        assert classes is not None
         counts = np.bincount(indices if subset is None else indices[subset], minlength=len(classes))
         by_class = weight_of_classes(class_weight, classes, counts)[indices]
         samples = samples._replace(weights=by_class if weights is None else by_class * weights)
     return form, _normalised(samples, subset, "sample_weight" if class_weight is None else "class_weight"), held_out
 
 
-def split(count: int, fraction: Any, classes: np.ndarray | None, key: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to train on and rows to hold out. Each class gives its share, and keeps at least one row for training."""
-    fraction = checks.number("validation", fraction, positive=True, below=1)
-    order = np.random.default_rng(key).permutation(count)
-    is_first = np.arange(count) == 0
-    if classes is not None:
-        order = order[np.argsort(classes[order], kind="stable")]
-        is_first[1:] = np.diff(classes[order]) != 0
-    candidates = order[~is_first]
-    wanted = min(math.floor(fraction * count + 0.5), len(candidates))
-    if not wanted:
-        raise ValueError(f"validation={fraction} must hold out at least one row, got none of these {count}")
-    is_held = np.zeros(count, bool)
-    is_held[candidates[((np.arange(wanted) + 0.5) * (len(candidates) / wanted)).astype(np.int64)]] = True
-    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
-
-
 def _learn_form(
     architecture: Architecture, X: Any, y: Any, samples: Samples, classes: np.ndarray | None, subset: np.ndarray | None
 ) -> Form:
+    def spread(of_targets: bool) -> Spread:
+        table = samples.y if of_targets else samples.X
+        assert isinstance(table, Rows)
+        return Spread.of(table, subset)
+
+    return new_form(architecture, X, y, isinstance(samples.y, Rows), classes, spread)
+
+
+def new_form(
+    architecture: Architecture,
+    X: Any,
+    y: Any,
+    has_values: bool,
+    classes: np.ndarray | None,
+    spread: Callable[[bool], Spread],
+) -> Form:
+    """What the first `fit` records.
+
+    `has_values` says that `y` has a value for each output, and not a label. `spread(of_targets)` measures the inputs or
+    the targets of the training rows.
+    """
     outputs = architecture.sizes[-1]
-    target_columns = column_names(y) if outputs > 1 and isinstance(samples.y, Rows) else None
+    target_columns = column_names(y) if outputs > 1 and has_values else None
     form = Form(True, column_names(X), target_columns, classes, outputs == 1 and np.ndim(y) < 2)
     if architecture.standardize:
-        form = replace(form, input_scaling=Spread.of(samples.X, subset).scaling())
+        form = replace(form, input_scaling=spread(False).scaling())
         if architecture.output_name == "identity":
-            assert isinstance(samples.y, Rows)
-            form = replace(form, target_scaling=Spread.of(samples.y, subset).scaling())
+            form = replace(form, target_scaling=spread(True).scaling())
     return form

@@ -1,8 +1,8 @@
 """SciPy's L-BFGS-B on an engine's parameters."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,18 @@ from threadpoolctl import ThreadpoolController
 from .engine import Engine
 
 _BLAS = ThreadpoolController().select(user_api="blas")
-_limits: list[Any] = []  # one for each running search; only the first knows the thread counts as they were
 _limiting = threading.Lock()
 
 
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """BLAS's idle threads spin between SciPy's vector operations, which made our gradients five times slower."""
-    with _limiting:
-        _limits.append(_BLAS.limit(limits=1))
-    try:
-        yield
-    finally:
-        with _limiting:
-            _limits.pop().restore_original_limits()
+def _limit_blas(until_end: ExitStack) -> None:
+    """BLAS's idle threads spin between SciPy's vector operations, which made our gradients five times slower.
+
+    The limit is the whole process's, and only the thread that set it can lift it. So one search holds it at a time,
+    and any other asks again at each evaluation.
+    """
+    if _limiting.acquire(blocking=False):
+        until_end.callback(_limiting.release)
+        until_end.enter_context(_BLAS.limit(limits=1))
 
 
 def search(
@@ -40,11 +38,12 @@ def search(
     left at a point that the line search was only trying.
     """
     best = engine.flatten(engine.state[0]).astype(np.float64)
-    is_trial = False
+    is_trial, until_end = False, ExitStack()
 
     def tried(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal is_trial
         is_trial = True
+        _limit_blas(until_end)
         with np.errstate(all="ignore"):
             engine.assign(engine.state[0], parameters)
             loss, gradient = objective()
@@ -59,7 +58,7 @@ def search(
             raise StopIteration
 
     try:
-        with _one_blas_thread():
+        with until_end:
             return minimize(tried, best.copy(), jac=True, method="L-BFGS-B", callback=iterated, options=options)
     finally:
         if is_trial:

@@ -16,9 +16,10 @@ from .architecture import Architecture, Function
 from .checkpoint import Checkpoint
 from .engine import Engine
 from .history import History
+from .holdout import given_set
 from .layer_arrays import LayerArrays, checked_values
 from .optimizers import LBFGS, Adam, Optimizer
-from .rows import Rows, read_inputs
+from .rows import Rows, is_lazy, read_inputs
 from .training import Life, Settings, Training, add_l2
 
 MAX_FILE_BYTES = 1 << 30
@@ -26,9 +27,20 @@ MAX_FILE_BYTES = 1 << 30
 
 def _backend(*arguments: Any) -> Any:
     """The module that handles data of this kind."""
-    if "dask" in sys.modules and any(hasattr(type(argument), "__dask_graph__") for argument in arguments):
+    if "dask" in sys.modules and is_lazy(*arguments):
         return checks.require("fastffnn.cluster", "dask")
     return dataset
+
+
+def _setting(name: str) -> Any:
+    """An argument of the constructor, as a property that says how to change it."""
+
+    def refuse(network: "Model", value: Any) -> None:
+        raise AttributeError(
+            f"{name} cannot be changed; make a new Network(..., {name}=...), and set its parameters to this one's"
+        )
+
+    return property(lambda network: network._architecture.arguments()[name], refuse, doc=f"The constructor's `{name}`.")
 
 
 class Model(ABC):
@@ -57,6 +69,15 @@ class Model(ABC):
     seed
         Fixes the initial weights, the batch order and the dropout masks.
     """
+
+    # So that assigning a misspelt name is an error.
+    __slots__ = ("__weakref__", "_architecture", "_engine", "_fitting", "_life", "_row_shapes")
+
+    activation = _setting("activation")
+    output = _setting("output")
+    loss = _setting("loss")
+    dropout = _setting("dropout")
+    standardize = _setting("standardize")
 
     def __init__(
         self,
@@ -266,10 +287,11 @@ class Model(ABC):
             checks.optional_count("threads", threads),
             None if progress is None else checks.flag("progress", progress),
         )
+        given = () if validation is None else given_set(validation) or ()
         if not self._fitting.acquire(blocking=False):
             raise RuntimeError("fit is already running on this network; train a copy instead")
         try:
-            backend = _backend(X, y, sample_weight, *(validation if isinstance(validation, tuple | list) else ()))
+            backend = _backend(X, y, sample_weight, *given)
             form, data, held_out = backend.for_training(
                 self._architecture, self._engine.form, self._life.key, X, y, sample_weight, class_weight, validation
             )

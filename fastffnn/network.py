@@ -7,6 +7,7 @@ from .model import Model
 
 class Network(Model):
     __doc__ = Model.__doc__
+    __slots__ = ()
 
     @staticmethod
     def _new_engine(architecture: Architecture) -> Engine:

@@ -84,6 +84,11 @@ def slices(count: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def is_lazy(*values: Any) -> bool:
+    """Whether any is a Dask collection."""
+    return any(hasattr(type(value), "__dask_graph__") for value in values if value is not None)
+
+
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return hasattr(value, "nnz") and sparse is not None and sparse.issparse(value)
@@ -235,4 +240,5 @@ def read_inputs(X: Any, width: int, columns: tuple[Any, ...] | None, name: str =
         return as_rows(name, table.reshape(-1, width)), width > 1 and shape[0] > 0
     if not shape and table.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be an array of numbers, got {type(X).__name__}")
-    raise ValueError(f"{name} must have shape (n, {width}), one row per sample, got shape {shape}")
+    advice = "; flatten each sample with X.reshape(len(X), -1)" if len(shape) > 2 else ""
+    raise ValueError(f"{name} must have shape (n, {width}), one row per sample, got shape {shape}{advice}")

@@ -29,10 +29,7 @@ def read_targets(
             classes = np.arange(outputs)
         return _in_range(as_rows(name, table), architecture), classes
     if table.shape not in ((count,), (count, 1)):
-        raise ValueError(
-            f"{name} must have shape ({count}, {outputs}), or one value for each of the {count} rows of X, "
-            f"got shape {table.shape}"
-        )
+        raise wrong_target_shape(name, table.shape, count, outputs)
     column = (table.toarray() if is_sparse(table) else table).reshape(count)
     if not architecture.class_count:
         if outputs > 1 or _is_text(column):
@@ -44,6 +41,13 @@ def read_targets(
         return _in_range(as_rows(name, column[:, None]), architecture), None
     indices, classes = _read_labels(name, column, architecture, classes)
     return (indices if outputs > 1 else Rows(name, indices[:, None])), classes
+
+
+def wrong_target_shape(name: str, shape: tuple[int, ...], count: int, outputs: int) -> ValueError:
+    return ValueError(
+        f"{name} must have shape ({count}, {outputs}), or one value for each of the {count} rows of X, "
+        f"got shape {shape}"
+    )
 
 
 def _is_text(column: np.ndarray) -> bool:
@@ -169,10 +173,21 @@ def class_indices(targets: Targets, architecture: Architecture) -> np.ndarray | 
     return indices
 
 
+def classes_to_weigh(targets: Targets, architecture: Architecture) -> np.ndarray:
+    """Each row's class, for `class_weight`."""
+    if (indices := class_indices(targets, architecture)) is None:
+        raise ValueError("class_weight needs a softmax or sigmoid output and one class per row; use sample_weight")
+    return indices
+
+
+def check_weight_shape(name: str, shape: tuple[int, ...], count: int) -> None:
+    if shape not in ((count,), (count, 1)):
+        raise ValueError(f"{name} must have shape ({count},), one weight per row, got shape {shape}")
+
+
 def read_sample_weight(sample_weight: Any, count: int, name: str = "sample_weight") -> np.ndarray:
     weights = as_numbers(name, sample_weight).astype(np.float64)
-    if weights.shape not in ((count,), (count, 1)):
-        raise ValueError(f"{name} must have shape ({count},), one weight per row, got shape {weights.shape}")
+    check_weight_shape(name, weights.shape, count)
     if count and not 0 <= weights.min() <= weights.max() < np.inf:
         raise ValueError(f"{name} must be finite and not negative, got values from {weights.min()} to {weights.max()}")
     return weights.reshape(count)
@@ -191,9 +206,13 @@ def weight_of_classes(class_weight: Any, classes: np.ndarray, counts: np.ndarray
     return weights
 
 
+def all_zero_weights(name: str) -> ValueError:
+    return ValueError(f"{name} must give some row a positive weight, got all zeros")
+
+
 def with_mean_one(weights: np.ndarray, subset: np.ndarray | None, name: str = "sample_weight") -> np.ndarray:
     counted = weights if subset is None else weights[subset]
     largest = counted.max()
     if largest == 0:
-        raise ValueError(f"{name} must give some row a positive weight, got all zeros")
+        raise all_zero_weights(name)
     return weights / largest / (counted / largest).mean()  # by way of the largest, so that the sum cannot overflow

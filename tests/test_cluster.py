@@ -101,6 +101,32 @@ def test_full_batches_take_the_same_steps(ffnn, optimizer, two_workers):
         assert_allclose(getattr(history, curve), getattr(wanted, curve))
 
 
+@pytest.mark.parametrize("validation", ["set", "fraction"])
+def test_targets_are_multi_label_if_any_chunk_is(validation):
+    targets = np.tile([1.0, 0, 0], (300, 1))
+    targets[0] = 1
+
+    def accuracy(kind):
+        net = Network([4, 3], output="sigmoid")
+        net.weights[0], net.biases[0] = np.zeros((3, 4)), [-1, -2, -2]  # the right class leads, but no label is on
+        held = (kind(X), kind(targets)) if validation == "set" else 0.2
+        return net.fit(kind(X), kind(targets), epochs=1, optimizer=SGD(1e-9), validation=held).validation_accuracy
+
+    assert accuracy(lazy) == accuracy(np.asarray) == [0]
+
+
+@pytest.mark.parametrize("labels", [y, NAMES[y], np.eye(3)[y], np.minimum(np.arange(300), 2)])
+@pytest.mark.parametrize("fraction", [0.1, 0.37, 0.999])
+def test_a_fraction_holds_out_as_many_of_each_class_as_in_memory(labels, fraction):
+    def losses(kind):
+        net = Network([4, 3], output="softmax", dtype="float64")
+        net.weights[0], net.biases[0] = np.zeros((3, 4)), [0, 1, np.pi]  # so a loss depends on the class alone
+        history = net.fit(kind(X), kind(labels), epochs=1, optimizer=SGD(lambda epoch: 0.0), validation=fraction)
+        return history.loss + history.validation_loss
+
+    assert_allclose(losses(lazy), losses(np.asarray), rtol=1e-12)
+
+
 def test_a_full_batch_has_dropout():
     net, expected = classifier(dropout=0.5), classifier(dropout=0.5)
     net.fit(lazy(X, 300), y, epochs=3, batch_size=None)  # one chunk draws the same masks

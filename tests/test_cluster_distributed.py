@@ -1,5 +1,6 @@
 """Dask collections on a cluster of two worker processes."""
 
+import contextlib
 import logging
 import tracemalloc
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastffnn import Network
@@ -75,6 +76,32 @@ def test_a_killed_worker_does_not_change_the_result(client, on_threads):
 
     net.fit(LAZY_X, LAZY_Y, epochs=3, validation=0.1, callback=kill)
     assert before - set(client.nthreads())
+    assert_array_equal(net.parameters, on_threads)
+
+
+@pytest.mark.parametrize(("task", "number"), [("split", 2), ("piece", 2), ("take_turn", 20), ("average", 5)])
+def test_a_worker_killed_in_a_task_does_not_change_the_result(client, on_threads, tmp_path, task, number):
+    marker = tmp_path / "killed"
+
+    class DieOnce(WorkerPlugin):
+        seen = 0
+
+        def transition(self, key, start, finish, **details):
+            if finish == "executing" and key[0].startswith(f"{task}-"):
+                self.seen += 1
+                if self.seen == number:
+                    with contextlib.suppress(FileExistsError):
+                        marker.touch(exist_ok=False)
+                        psutil.Process().kill()
+
+    net = classifier()
+    client.register_plugin(DieOnce(), name="die-once")
+    try:
+        net.fit(LAZY_X, LAZY_Y, epochs=3, validation=0.1)
+    finally:
+        client.wait_for_workers(2, timeout=60)
+        client.unregister_worker_plugin("die-once")
+    assert marker.exists()
     assert_array_equal(net.parameters, on_threads)
 
 

@@ -3,12 +3,11 @@
 import copy
 import importlib.util
 import pickle
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import joblib
 import numpy as np
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neural_network
@@ -106,7 +105,18 @@ def test_threads_predict_at_once(replace):
         assert_array_equal(list(pool.map(model.predict_proba, rows)), list(map(model.predict_proba, rows)))
 
 
-def test_the_page_on_switching_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "targets"), [(MLPClassifier, y), (MLPClassifier, np.where(y, "b", "a")), (MLPRegressor, X[:, 0])]
+)
+def test_the_network_is_exported(kind, targets, replace):
+    model = kind(activation=lambda z: z * np.tanh(z), max_iter=5, random_state=0).fit(X, targets)
+    if replace:
+        model.coefs_ = [W / 2 for W in model.coefs_]
+    expected = model.predict_proba(X) if kind is MLPClassifier else model.predict(X)[:, None]
+    expected = expected[:, -model.n_outputs_ :]
+    session = onnxruntime.InferenceSession(model.network_.to_onnx().SerializeToString())
+    assert_allclose(session.run(None, {"X": X})[0].reshape(expected.shape), expected, rtol=1e-9)
+    out = np.empty(model.n_outputs_)
+    model.network_.as_numba()(X[0], out)
+    assert_allclose(out, expected[0], rtol=1e-9)

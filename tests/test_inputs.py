@@ -278,3 +278,8 @@ def test_sparse_input_is_never_made_dense(ffnn):
     inputs, labels = sparse.eye_array(2000, 100_000, format="csr"), np.arange(2000) % 2  # 800 MB if dense
     net = trained(classifier(ffnn, [100_000, 2], dtype="float32"), inputs[:4], labels[:4])
     assert peak_bytes(lambda: trained(net, inputs, labels, batch_size=None, validation=0.5).predict(inputs)) < 64 << 20
+
+
+def test_images_are_refused_with_advice(ffnn):
+    with pytest.raises(ValueError, match=r"got shape \(5, 2, 2\); flatten each sample with X.reshape"):
+        ffnn.Network([4, 1]).predict(np.zeros((5, 2, 2), np.uint8))

@@ -1,11 +1,14 @@
 """Steps against hand-computed ones and PyTorch's, and what carries over between calls of `fit`."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 
-from fastffnn import LBFGS, SGD, Adam
+from fastffnn import LBFGS, SGD, Adam, lbfgs
 from problems import assert_close, assert_same_parameters, classification, classifier, regression, regressor, trained
 
 
@@ -124,3 +127,61 @@ def test_lbfgs_survives_a_trial_step_that_overflows(ffnn):
     net.parameters = [0, 0]
     net.fit(X, np.exp(X / 100), epochs=100, optimizer=LBFGS())
     assert net.weights[0][0, 0] == pytest.approx(0.01, rel=0.01)
+
+
+def blas_threads():
+    return {library["num_threads"] for library in lbfgs._BLAS.info()}
+
+
+@pytest.fixture
+def three_blas_threads():
+    """Set from a thread that ends, since threadpoolctl ignores all others while that one lives."""
+
+    def elsewhere(function):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
+
+    limit = elsewhere(lambda: threadpoolctl.threadpool_limits(3, "blas"))
+    try:
+        if blas_threads() != {3}:
+            pytest.skip("needs a BLAS with one pool of threads for the process")
+        yield
+    finally:
+        elsewhere(limit.restore_original_limits)
+
+
+def test_lbfgs_puts_the_blas_threads_back(ffnn, three_blas_threads):
+    X, y = classification()
+    seen = []
+    classifier(ffnn).fit(X, y, epochs=1, optimizer=LBFGS(), callback=lambda *_: seen.append(blas_threads()))
+    assert (seen, blas_threads()) == ([{1}], {3})
+    with pytest.raises(ZeroDivisionError):
+        classifier(ffnn).fit(X, y, epochs=1, optimizer=LBFGS(), callback=lambda *_: 1 / 0)
+    assert blas_threads() == {3}
+
+
+@pytest.mark.parametrize("ending", [(0, 1), (1, 0)])
+def test_two_searches_at_once_put_the_blas_threads_back(ffnn, three_blas_threads, ending):
+    X, y = classification()
+    started, may_end = threading.Semaphore(0), [threading.Event(), threading.Event()]
+    searches, seen = [], []
+
+    def search(event):
+        def wait(net, history):
+            seen.append(blas_threads())
+            if len(history.loss) == 1:
+                started.release()
+                assert event.wait(60)
+
+        classifier(ffnn).fit(X, y, epochs=2, optimizer=LBFGS(), callback=wait)
+
+    with ThreadPoolExecutor(2) as pool:
+        for event in may_end:
+            searches.append(pool.submit(search, event))
+            assert started.acquire(timeout=60)
+        for i in ending:
+            may_end[i].set()
+            searches[i].result()
+        assert (seen, blas_threads()) == ([{1}] * 4, {3})
+        with threadpoolctl.threadpool_limits(2, "blas"):  # the pool's threads are alive, and have given up control
+            assert blas_threads() == {2}

@@ -154,3 +154,24 @@ assert not {"numba", "llvmlite"} & set(sys.modules)
 assert multiprocessing.get_start_method(allow_none=True) is None and threading.active_count() == 1
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("name", ["activation", "output", "loss", "dropout", "standardize", "l2", "dtype", "weigths"])
+def test_an_assignment_is_never_ignored(ffnn, name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(ffnn.Network([2, 3, 1]), name, 0.5)
+
+
+def test_settings_read_as_they_were_given(ffnn):
+    net = ffnn.Network([2, 3, 3, 2], activation="tanh", output="softmax", dropout=[0.1, 0.2], standardize=True)
+    assert (net.activation, net.output, net.loss) == ("tanh", "softmax", "cross_entropy")
+    assert (net.dropout, net.standardize) == ([0.1, 0.2], True)
+
+
+@pytest.mark.parametrize(("sizes", "activation"), [([2, 1], "relu"), ([2, 3, 3, 1], ["elu", lambda z: z * np.sin(z)])])
+def test_settings_build_the_same_network(ffnn, sizes, activation):
+    net = ffnn.Network(sizes, activation=activation, output=np.tanh, loss=lambda p, y: (p - y) ** 4, seed=0)
+    names = "activation", "output", "loss", "l2", "dropout", "standardize", "dtype"
+    twin = ffnn.Network(net.sizes, **{name: getattr(net, name) for name in names}, seed=0)
+    assert twin.evaluate([[1, 2]], [3]) == net.evaluate([[1, 2]], [3])
+    assert net.loss(3.0, 1.0) == 16

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastffnn import SGD, Adam
-from fastffnn.dataset import split
+from fastffnn.holdout import held_of_each, split
 from problems import assert_close, assert_same_parameters, classification, classifier, regression, regressor, trained
 
 
@@ -130,6 +130,8 @@ def test_any_split_is_a_stratified_partition(labels, fraction, key):
     kept, held = split(len(y), fraction, y, key)
     assert sorted([*kept, *held]) == list(range(len(y)))
     assert set(y[kept]) == set(y)
+    assert abs(held_of_each(np.bincount(y, minlength=5), fraction) - np.bincount(y[held], minlength=5)).max() <= 1
+    assert held_of_each(np.bincount(y), fraction).sum() == len(held)
     assert abs(len(held) - fraction * len(y)) <= 0.5 + 1e-9
     assert abs(np.bincount(y[held], minlength=5) - fraction * np.bincount(y, minlength=5)).max() < 1.5 + 4 * fraction
 

@@ -13,13 +13,9 @@ import numpy as np
 from dask.task_spec import TaskRef
 from dask.utils import parse_bytes
 
-from ..rows import as_array, as_table, is_sparse, read_inputs, select_columns
+from ..rows import as_array, as_table, is_lazy, is_sparse, read_inputs, select_columns
 from .graph import Graph
 from .storage import stacked
-
-
-def is_lazy(*values: Any) -> bool:
-    return any(hasattr(type(value), "__dask_graph__") for value in values)
 
 
 class Chunks:
@@ -59,6 +55,10 @@ class Chunks:
         partitions = frame.to_delayed()
         self.lengths = [math.nan] * len(partitions)
         return partitions
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return sum(self.lengths), *self.like.shape[1:]
 
     @property
     def is_measured(self) -> bool:

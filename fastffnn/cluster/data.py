@@ -1,7 +1,7 @@
 """The `Data` protocol over chunks: exact sums for losses and full batches, and averaging for minibatches."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class ChunkedData:
 
     def __init__(self, source: Source, reading: Reading, *, is_reused: bool = True) -> None:
         self._source, self._reading, self._is_reused = source, reading, is_reused
-        self._scheduler, self.count = source.scheduler, reading.selection.size
+        self._scheduler, self.count = source.scheduler, source.count_in(reading)
         self._kept: list[Any] = []
         self._layout: Layout | None = None  # of the kept rows, once they are dealt
 
@@ -34,7 +34,13 @@ class ChunkedData:
         return _apart(self._mean(_gradient, engine), engine)
 
     def accuracy(self, engine: Engine, threads: int | None) -> float:
-        return float(self._mean(_hits, engine))
+        return float(self._mean(partial(_hits, self._is_multi_label), engine))
+
+    @cached_property
+    def _is_multi_label(self) -> bool:
+        architecture = self._reading.architecture
+        may_be = architecture.output_name == "sigmoid" and architecture.sizes[-1] > 1
+        return may_be and any(self._source.per_block(_lacks_classes, self._reading))
 
     def descend(self, engine: Engine, passes: Passes, threads: int | None, report: Callable[[float], None]) -> Losses:
         epochs = []
@@ -69,11 +75,8 @@ class ChunkedData:
         return Losses(np.array([loss]), np.array([penalty]), loss, loss)
 
     def _deal(self, passes: Passes, batch_size: int) -> Layout:
-        source, selection, architecture = self._source, self._reading.selection, self._reading.architecture
-        counts = [len(block) for block in source.blocks]
-        if selection.held:
-            graph = Graph()
-            counts = self._scheduler.run(graph, [graph.add(selection.count_among, block) for block in source.blocks])
+        source, reading, architecture = self._source, self._reading, self._reading.architecture
+        counts = list(map(len, source.blocks)) if reading.selection is None else source.per_block(_count, reading)
         itemsize = 8 if architecture.standardize else architecture.dtype.itemsize
         # A row's class, weight and place take 8 bytes each. Only the user's chunks tell how large sparse rows are.
         row_bytes = itemsize * (architecture.sizes[0] + sum(source.y.like.shape[1:])) + 24
@@ -87,6 +90,14 @@ class ChunkedData:
         return self._layout
 
 
+def _count(block: Block) -> int:
+    return block.count
+
+
+def _lacks_classes(block: Block) -> bool:
+    return block.row_classes() is None
+
+
 def _sum(measure: Measure, replica: Replica, part: Part | Stored, number: int) -> Any:
     """Measures use one thread, as Dask already runs a task on each core."""
     samples = fetch(part).samples()
@@ -97,8 +108,8 @@ def _loss(engine: Engine, samples: Samples, number: int) -> float:
     return engine.loss(samples, threads=1)
 
 
-def _hits(engine: Engine, samples: Samples, number: int) -> float:
-    return Dataset(samples).accuracy(engine, 1) * samples.X.count
+def _hits(is_multi_label: bool, engine: Engine, samples: Samples, number: int) -> float:
+    return Dataset(samples).hits(engine, 1, is_multi_label=is_multi_label)
 
 
 def _gradient(engine: Engine, samples: Samples, number: int) -> np.ndarray:

@@ -10,37 +10,22 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from ..architecture import Architecture
+from ..dataset import no_rows
 from ..form import Form, Scaling
 from ..rows import Rows, read_inputs
-from ..targets import Targets, class_indices, read_sample_weight, read_targets
+from ..targets import (
+    Targets,
+    check_weight_shape,
+    class_indices,
+    classes_to_weigh,
+    read_sample_weight,
+    read_targets,
+    wrong_target_shape,
+)
 from .chunks import Chunks, input_chunks, rows_counted_from
 from .graph import Graph, Scheduler
-from .order import permuted
+from .selection import Selection
 from .storage import Part
-
-
-class Selection(NamedTuple):
-    """The first `held` of all rows in a random order, or all the others. It does not depend on the chunks."""
-
-    total: int
-    held: int = 0
-    key: int = 0
-    is_held_out: bool = False
-
-    @property
-    def size(self) -> int:
-        return self.held if self.is_held_out else self.total - self.held
-
-    def among(self, rows: range) -> np.ndarray | None:
-        """The selected ones, counted from the first of `rows`. None means all."""
-        if not self.held:
-            return None
-        places = permuted(np.arange(rows.start, rows.stop), self.total, (self.key, 0))
-        return np.flatnonzero((places < self.held) == self.is_held_out)
-
-    def count_among(self, rows: range) -> int:
-        subset = self.among(rows)
-        return len(rows if subset is None else subset)
 
 
 class Reading(NamedTuple):
@@ -48,7 +33,7 @@ class Reading(NamedTuple):
 
     architecture: Architecture
     form: Form
-    selection: Selection
+    selection: Selection | None = None  # None takes all the rows
     prefix: str = ""
     class_weights: np.ndarray | None = None
     largest_weight: float = 1.0
@@ -67,7 +52,10 @@ class Block:
 
     @cached_property
     def subset(self) -> np.ndarray | None:
-        return self.reading.selection.among(self.rows)
+        selection = self.reading.selection
+        if selection is None:
+            return None
+        return selection.among(self.rows, self.row_classes() if selection.is_stratified else None)
 
     @property
     def count(self) -> int:
@@ -84,10 +72,12 @@ class Block:
         reading = self.reading
         return read_targets(self.y, len(self.rows), reading.architecture, reading.form, name=reading.prefix + "y")[0]
 
-    def class_indices(self) -> np.ndarray:
-        if (indices := class_indices(self.targets(), self.reading.architecture)) is None:
-            raise ValueError("class_weight needs a softmax or sigmoid output and one class per row; use sample_weight")
-        return self._selected(indices)
+    def row_classes(self) -> np.ndarray | None:
+        """Of all the rows, selected or not. None for regression and multi-label targets."""
+        return class_indices(self.targets(), self.reading.architecture)
+
+    def classes_to_weigh(self) -> np.ndarray:
+        return self._selected(classes_to_weigh(self.targets(), self.reading.architecture))
 
     def weights(self) -> np.ndarray | None:
         reading, weights = self.reading, None
@@ -95,7 +85,7 @@ class Block:
             name = reading.prefix + "sample_weight"
             weights = self._selected(read_sample_weight(self.sample_weight, len(self.rows), name))
         if reading.class_weights is not None:
-            by_class = reading.class_weights[self.class_indices()]
+            by_class = reading.class_weights[self.classes_to_weigh()]
             weights = by_class if weights is None else by_class * weights
         return None if weights is None else weights / reading.largest_weight / reading.mean_weight
 
@@ -131,15 +121,11 @@ class Source:
         self._measure([table for table in tables if not table.is_measured])
         self.count = sum(self.X.lengths)
         if not self.count:
-            raise ValueError(f"{prefix}X must have at least one row, got none")
-        for table, width in zip(tables[1:], (architecture.sizes[-1], 1), strict=False):
-            shape = (sum(table.lengths), *table.like.shape[1:])
-            if shape not in ((self.count,), (self.count, 1), (self.count, width)):
-                expected = f"({self.count}, {width}), or " if width > 1 else f"({self.count},), "
-                raise ValueError(
-                    f"{table.name} must have shape {expected}one value for each of the {self.count} rows of X, "
-                    f"got shape {shape}"
-                )
+            raise no_rows(prefix + "X")
+        if self.y.shape not in ((self.count,), (self.count, 1), (self.count, architecture.sizes[-1])):
+            raise wrong_target_shape(self.y.name, self.y.shape, self.count, architecture.sizes[-1])
+        if self.sample_weight:
+            check_weight_shape(self.sample_weight.name, self.sample_weight.shape, self.count)
         lengths = [length for length in (self.X if self.X.is_lazy else self._finest(tables)).lengths if length]
         self.blocks = [range(stop - n, stop) for n, stop in zip(lengths, accumulate(lengths), strict=True)]
 
@@ -162,6 +148,14 @@ class Source:
         cuts = [table.cut(graph, self.blocks) if table else [None] * len(self.blocks) for table in tables]
         shared = graph.constant(reading)
         return [graph.add(_read, function, shared, *block) for block in zip(self.blocks, *cuts, strict=True)]
+
+    def count_in(self, reading: Reading) -> int:
+        return self.count if reading.selection is None else reading.selection.size
+
+    def per_block(self, function: Callable[[Block], Any], reading: Reading) -> list[Any]:
+        """Small results that need no `X`."""
+        graph = Graph()
+        return self.scheduler.run(graph, self.each(graph, function, reading, with_inputs=False))
 
     def total(
         self,

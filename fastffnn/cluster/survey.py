@@ -1,25 +1,25 @@
 """Settles what depends on all the rows: labels, scaling, weights and held-out rows. Each takes a pass, if needed."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .. import checks, dataset
+from .. import dataset
 from ..architecture import Architecture
 from ..dataset import Data
 from ..form import Form, Spread
-from ..rows import Rows, as_table, column_names, is_sparse
-from ..targets import read_targets, weight_of_classes, with_mean_one
-from .chunks import is_lazy
+from ..holdout import HELD_WEIGHTS, given_set
+from ..rows import Rows, as_table, is_lazy, is_sparse
+from ..targets import all_zero_weights, read_targets, weight_of_classes
 from .data import ChunkedData
-from .source import Block, Reading, Selection, Source
+from .selection import Selection
+from .source import Block, Reading, Source
 
 _SPARE_LABELS = 1000  # beyond the number of classes; more can only be soft targets, or a mistake
 
 
-def for_scoring(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any = None) -> Data:
+def for_scoring(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any) -> Data:
     return ChunkedData(*_opened(architecture, form, X, y, sample_weight), is_reused=False)
 
 
@@ -34,23 +34,22 @@ def for_training(
     validation: Any,
 ) -> tuple[Form, Data, Data | None]:
     """Return the form, which the first `fit` learns here, the training data and the validation data."""
-    is_given = isinstance(validation, tuple | list)
-    if is_given and len(validation) not in (2, 3):
-        raise ValueError(f"validation must be (X, y), (X, y, sample_weight) or a fraction, got {len(validation)} items")
+    given = given_set(validation)
     if not is_lazy(X, y, sample_weight):
+        assert given
         form, data, _ = dataset.for_training(architecture, form, key, X, y, sample_weight, class_weight, None)
-        return form, data, _validation(architecture, form, *validation)
+        return form, data, _validation(architecture, form, *given)
     source = Source(architecture, form, X, y, sample_weight, "")
-    is_split = validation is not None and not is_given
-    selection = Selection(source.count, _held_count(source.count, validation) if is_split else 0, key)
-    reading = _with_classes(source, Reading(architecture, form, selection))
+    reading = _with_classes(source, Reading(architecture, form))
+    if validation is not None and not given:
+        reading = reading._replace(selection=_split(source, reading, validation, key))
     if not form.recorded:
         form = _learn_form(source, reading)
         reading = reading._replace(form=form)
-    held_out = _validation(architecture, form, *validation) if is_given else None
-    if is_split:
-        others = reading._replace(selection=selection._replace(is_held_out=True))
-        held_out = ChunkedData(source, _with_mean_one(source, others, "sample_weight of the validation rows"))
+    held_out = _validation(architecture, form, *given) if given else None
+    if reading.selection is not None:
+        others = reading._replace(selection=reading.selection._replace(is_held_out=True))
+        held_out = ChunkedData(source, _with_mean_one(source, others, HELD_WEIGHTS))
     if class_weight is not None:
         counts = source.total(_class_counts, np.add, reading)
         assert reading.form.classes is not None
@@ -63,24 +62,26 @@ def _opened(
     architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any, prefix: str = ""
 ) -> tuple[Source, Reading]:
     source = Source(architecture, form, X, y, sample_weight, prefix)
-    reading = _with_classes(source, Reading(architecture, form, Selection(source.count), prefix))
+    reading = _with_classes(source, Reading(architecture, form, prefix=prefix))
     return source, _with_mean_one(source, reading, prefix + "sample_weight")
 
 
-def _validation(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any = None) -> Data:
+def _validation(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any) -> Data:
     if is_lazy(X, y, sample_weight):
         return ChunkedData(*_opened(architecture, form, X, y, sample_weight, "validation "))
-    samples = dataset.read_samples(architecture, form, X, y, sample_weight, "validation ")[0]
-    if samples.weights is not None:
-        samples = samples._replace(weights=with_mean_one(samples.weights, None, "validation sample_weight"))
-    return dataset.Dataset(samples)
+    return dataset.for_scoring(architecture, form, X, y, sample_weight, "validation ")
 
 
-def _held_count(count: int, fraction: Any) -> int:
-    fraction = checks.number("validation", fraction, positive=True, below=1)
-    if held := min(math.floor(fraction * count + 0.5), count - 1):
-        return held
-    raise ValueError(f"validation={fraction} must hold out at least one row, got none of these {count}")
+def _split(source: Source, reading: Reading, fraction: Any, key: int) -> Selection:
+    counts = source.per_block(_class_sizes, reading) if reading.architecture.class_count else [None]
+    if any(count is None for count in counts):
+        counts = [[len(block)] for block in source.blocks]
+    return Selection.for_training(source.blocks, np.array(counts), fraction, key)
+
+
+def _class_sizes(block: Block) -> np.ndarray | None:
+    classes = block.row_classes()
+    return None if classes is None else np.bincount(classes, minlength=block.reading.architecture.class_count)
 
 
 def _has_columns(source: Source) -> bool:
@@ -116,17 +117,12 @@ def _distinct(labels: np.ndarray, limit: int) -> np.ndarray:
 
 
 def _learn_form(source: Source, reading: Reading) -> Form:
-    architecture, y = reading.architecture, source.y.like
-    target_columns = column_names(y) if _has_columns(source) else None
-    is_flat = architecture.sizes[-1] == 1 and y.ndim < 2
-    form = Form(True, column_names(source.X.like), target_columns, reading.form.classes, is_flat)
-    if architecture.standardize:
-        form = replace(
-            form, input_scaling=source.total(_input_spread, Spread.merge, reading, with_inputs=True).scaling()
-        )
-        if architecture.output_name == "identity":
-            form = replace(form, target_scaling=source.total(_target_spread, Spread.merge, reading).scaling())
-    return form
+    def spread(of_targets: bool) -> Spread:
+        measure = _target_spread if of_targets else _input_spread
+        return source.total(measure, Spread.merge, reading, with_inputs=not of_targets)
+
+    X, y = source.X.like, source.y.like
+    return dataset.new_form(reading.architecture, X, y, _has_columns(source), reading.form.classes, spread)
 
 
 def _input_spread(block: Block) -> Spread | None:
@@ -140,15 +136,15 @@ def _target_spread(block: Block) -> Spread | None:
 
 
 def _class_counts(block: Block) -> np.ndarray:
-    return np.bincount(block.class_indices(), minlength=block.reading.architecture.class_count)
+    return np.bincount(block.classes_to_weigh(), minlength=block.reading.architecture.class_count)
 
 
 def _with_mean_one(source: Source, reading: Reading, name: str) -> Reading:
     if source.sample_weight is None and reading.class_weights is None:
         return reading
     if (found := source.total(_weight_sum, _more_weight, reading)) is None:
-        raise ValueError(f"{name} must give some row a positive weight, got all zeros")
-    return reading._replace(largest_weight=found[0], mean_weight=found[1] / reading.selection.size)
+        raise all_zero_weights(name)
+    return reading._replace(largest_weight=found[0], mean_weight=found[1] / source.count_in(reading))
 
 
 def _weight_sum(block: Block) -> tuple[float, float] | None:

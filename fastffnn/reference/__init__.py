@@ -13,6 +13,7 @@ __all__ = ["LBFGS", "SGD", "Adam", "History", "Network", "check_gradient", "load
 
 class Network(Model):
     __doc__ = Model.__doc__
+    __slots__ = ()
 
     @staticmethod
     def _new_engine(architecture: Architecture) -> Engine:
