@@ -195,6 +195,15 @@ def test_ctrl_c_leaves_the_count_of_steps_true(monkeypatch, jobs, steps, as_a_jo
     assert net._engine.steps == steps
 
 
+@pytest.mark.parametrize(("layers", "rows"), [(2, 500_000), (200, 5000)])
+def test_tiny_steps_are_cut_into_jobs_short_enough_for_ctrl_c(monkeypatch, layers, rows):
+    """These take a few tenths of a second, with next to no arithmetic."""
+    jobs, run = [], launch.run
+    monkeypatch.setattr(launch, "run", lambda *arguments: jobs.append(run(*arguments)))
+    fastffnn.Network([1] * (layers + 1), seed=0).fit(np.ones(rows), np.ones(rows), epochs=1, batch_size=1)
+    assert len(jobs) >= 5
+
+
 def test_one_row_follows_a_first_fit_that_overtakes_it(monkeypatch):
     net, (X, y) = fastffnn.Network([3, 2], standardize=True, seed=0), data([3, 2], 50)
     prepare = net._engine._row_job

@@ -19,6 +19,7 @@ from .pacing import Pacer
 # In vector multiply-adds: about 2 µs a step to pay for its hand-overs, and 20 µs a call for waking a thread.
 _STEP_WORK_PER_WORKER = 15_000
 _CALL_WORK_PER_WORKER = 150_000
+_OPERATION_WORK = 200  # each takes about 40 ns to begin, which is nearly all of a tiny network's step
 _KEPT_SCRATCH_BYTES = 32 << 20
 BAD_INPUT, BATCH_LOSS, FIRST_LOSS, WORST_LOSS, STEPS, EPOCHS = map(int, Result)  # plain integers index faster
 
@@ -100,7 +101,7 @@ def run(
     start, end = 0, epochs * slabs_per_epoch
     while start < end and not results.item(BAD_INPUT) and (not start or not goes_on or goes_on()):
         workers, work = pacer.next_job(slab_work)
-        stop = min(start + max(1, work // slab_work), end)
+        stop = min(start + max(1, work // (slab_work + _OPERATION_WORK * schedule.operation_count)), end)
         if feed.staged_width:
             epoch, most = start // slabs_per_epoch, max(1, CHUNK_VALUES // (feed.staged_width * plan.slab))
             stop = min(stop, start + most, (epoch + 1) * slabs_per_epoch)

@@ -20,6 +20,7 @@ class Schedule(NamedTuple):
     packed: np.ndarray
     tables: tuple[np.ndarray, ...]  # keeps alive what the plan has handles of
     task_count: int
+    operation_count: int
     workers: int
     scratch_bytes: int
 
@@ -141,4 +142,4 @@ class Scheduler:
             piece_gradient=piece_gradient,
         )
         scratch_bytes = (first_worker + self._workers * worker_size) * cuts.itemsize
-        return Schedule(plan, pack(Plan, plan), tables, len(tasks), self._workers, scratch_bytes)
+        return Schedule(plan, pack(Plan, plan), tables, len(tasks), len(self._operations), self._workers, scratch_bytes)
