@@ -10,7 +10,7 @@ from .architecture import Architecture
 from .engine import Descent, Engine, Epochs, Losses, Samples
 from .form import Form, Spread
 from .holdout import HELD_WEIGHTS, given_set, split
-from .rows import Rows, column_names, read_inputs, slices
+from .rows import CHUNK_VALUES, Rows, column_names, read_inputs, slices
 from .targets import (
     class_indices,
     classes_to_weigh,
@@ -114,11 +114,13 @@ def predict(engine: Engine, X: Any, threads: int | None) -> Any:
 
 def predict_classes(engine: Engine, X: Any, threads: int | None) -> Any:
     rows, single = read_inputs(X, engine.architecture.sizes[0], engine.form.columns)
-    indices = np.empty(rows.count, np.int64)
-    outputs = engine.architecture.sizes[-1]
-    is_view = isinstance(rows.values, np.ndarray)
-    for part in slices(rows.count, outputs) if is_view else rows.chunks(extra_width=outputs):
-        indices[part] = most_probable(_logits(engine, rows, part, threads))
+    outputs, is_view = engine.architecture.sizes[-1], isinstance(rows.values, np.ndarray)
+    if rows.count * outputs <= CHUNK_VALUES:
+        indices = most_probable(engine.predict(rows, threads, logits=True))
+    else:
+        indices = np.empty(rows.count, np.int64)
+        for part in slices(rows.count, outputs) if is_view else rows.chunks(extra_width=outputs):
+            indices[part] = most_probable(_logits(engine, rows, part, threads))
     labels = indices if engine.form.classes is None else engine.form.classes[indices]
     return labels[0] if single else labels
 

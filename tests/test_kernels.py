@@ -204,12 +204,26 @@ def test_tiny_steps_are_cut_into_jobs_short_enough_for_ctrl_c(monkeypatch, layer
     assert len(jobs) >= 5
 
 
+@pytest.mark.parametrize("sizes", [[3, 1], [13, 24, 2], [70, 130, 100, 9], [900, 300, 2]])
+@pytest.mark.parametrize("rows", [1, 2, 3, 7, 8, 9, 33, 100, 257])
+def test_a_few_rows_get_the_same_bits_with_and_without_a_plan(sizes, rows, dtype):
+    ours, theirs = twins(sizes, output="sigmoid", dtype=dtype)
+    X = data(sizes, rows)[0].astype(dtype)
+    swapped = X.astype(X.dtype.newbyteorder())  # only a plan reads these
+    for method in "predict", "logits":
+        assert_close(getattr(ours, method)(X[::-1])[::-1], getattr(theirs, method)(X), dtype)
+        np.testing.assert_array_equal(getattr(ours, method)(X), getattr(ours, method)(swapped))
+    X[-1, -1] = -np.inf
+    with pytest.raises(ValueError, match=f"row {rows - 1}"):
+        ours.predict(X)
+
+
 def test_one_row_follows_a_first_fit_that_overtakes_it(monkeypatch):
     net, (X, y) = fastffnn.Network([3, 2], standardize=True, seed=0), data([3, 2], 50)
     prepare = net._engine._row_job
 
-    def overtaken():  # as by another thread
-        job = prepare()
+    def overtaken(*arguments):  # as by another thread
+        job = prepare(*arguments)
         monkeypatch.undo()
         net.fit(X, y + 100, epochs=1)
         return job

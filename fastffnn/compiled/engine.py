@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastffnn_kernels import embedding, launch, one_row
+from fastffnn_kernels import embedding, few_rows, launch
 from fastffnn_kernels.cuts import Cuts, Network, Request
 from fastffnn_kernels.layout import aligned
 from fastffnn_kernels.planning import Planner
@@ -32,6 +32,11 @@ def _paced_schedule(network: Network, *request: Any) -> Paced:
     return Paced(schedule, Pacer(schedule.workers))
 
 
+def _planned_rows(count: int) -> int:
+    """Without a gradient, one plan serves all sizes up to a power of two."""
+    return 1 << (count - 1).bit_length()
+
+
 class CompiledEngine(Engine):
     def __init__(self, architecture: Architecture) -> None:
         sizes, activations, dtype = architecture.sizes, architecture.activations, architecture.dtype
@@ -45,13 +50,13 @@ class CompiledEngine(Engine):
     def use_form(self, form: Form) -> None:
         super().use_form(form)
         self._scalings = statistics(form.input_scaling), statistics(form.target_scaling)
-        # Filled on first use. A new list, so that a thread still preparing for the old form fills only the old one.
-        self._row: list[tuple[Any, ...]] = []
+        # Filled on first use. A new table, so that a thread still preparing for the old form fills only the old one.
+        self._direct: dict[int, tuple[Any, ...]] = {}
 
-    def _row_job(self) -> tuple[np.ndarray | None, object]:
+    def _row_job(self, goal: str = "row", rows: int = 1) -> tuple[np.ndarray | None, object]:
         """A packed `RowJob`, if the stack has room for it, and the arrays that it has handles of."""
-        cuts = Cuts(self._network, Request("row", 1, 1))
-        if cuts.row_size * self.state.itemsize > one_row.MOST_STACK_BYTES:
+        cuts = Cuts(self._network, Request(goal, rows, 1))
+        if cuts.row_size * rows * self.state.itemsize > few_rows.MOST_STACK_BYTES:
             return None, None
         operations = [operation for _, operation in Planner(cuts).forward_pass()]
         tables = pack(Layer, *cuts.layers), pack(Operation, *operations)
@@ -59,19 +64,24 @@ class CompiledEngine(Engine):
         job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), cuts.row_size, *map(handle, scalings))
         return pack(RowJob, job), (tables, state, scalings)
 
-    def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-        row = self._row
-        if not row:
-            job, owner = self._row_job() if self._network.is_small else (None, None)
-            row.append((job is not None and one_row.for_arrays(self.state.itemsize), job, self.output_dtype, owner))
-        predict, job, dtype, _ = row[0]
+    def _prepare_direct(self, key: int) -> tuple[Any, ...]:
+        """`key` is the most rows, negated for logits."""
+        direct, goal = self._direct, "logits" if key < 0 else "predict"
+        job, owner = self._row_job(goal, abs(key)) if abs(key) <= self._network.few_rows else (None, None)
+        entry = job is not None and few_rows.for_arrays(self.state.itemsize), job, self.output_dtype, owner
+        return direct.setdefault(key, entry)
+
+    def predict_row(self, x: np.ndarray, shape: tuple[int, ...], key: int = 1) -> np.ndarray | None:
+        predict, job, dtype, _ = self._direct.get(key) or self._prepare_direct(key)
+        if not predict:
+            return None
         out = np.empty(shape, dtype)
-        return out if predict and predict(job, x, out) else None
+        return out if predict(job, x, out) else None
 
     def as_numba(self) -> Any:
         (job, owner), sizes = self._row_job(), self.architecture.sizes
         if job is None:
-            most = one_row.MOST_STACK_BYTES // self.state.itemsize
+            most = few_rows.MOST_STACK_BYTES // self.state.itemsize
             raise ValueError(f"as_numba works on the stack, so the widths must add up to under {most}, got {sizes}")
         return embedding.as_function(job, owner, self.state.itemsize, sizes[0], sizes[-1])
 
@@ -88,8 +98,7 @@ class CompiledEngine(Engine):
         batch_size = min(batch_size or count, count)
         step_work = self._network.work(goal, batch_size, feed.sparsity)
         workers = running.workers_for(threads, step_work, step_work * count * epochs // batch_size)
-        # Without a gradient, one plan serves all sizes up to a power of two.
-        planned = batch_size if goal in ("train", "gradient") else 1 << (batch_size - 1).bit_length()
+        planned = batch_size if goal in ("train", "gradient") else _planned_rows(batch_size)
         stepping = (descent.rule, bool(descent.l2 or descent.batch_l2 or descent.weight_decay)) if descent else ()
         course = Course(orders, epochs, count, batch_size, step_work)
         is_plain = feed.is_plain and orders is None
@@ -138,6 +147,10 @@ class CompiledEngine(Engine):
 
     def predict(self, X: Rows, threads: int | None = None, *, logits: bool = False) -> np.ndarray:
         goal, widths = "logits" if logits else "predict", self.architecture.sizes[-1:]
+        if 0 < X.count <= self._network.few_rows and type(X.values) is np.ndarray:
+            key = _planned_rows(X.count) * (-1 if logits else 1)
+            if (outputs := self.predict_row(X.values, (X.count, *widths), key)) is not None:
+                return outputs
         return self._per_row(goal, Samples(X, _NO_TARGETS), widths, self.output_dtype, threads)[0]
 
     def forward(self, X: Rows) -> list[np.ndarray]:

@@ -67,6 +67,11 @@ class Course(NamedTuple):
     batch_size: int
     step_work: int
 
+    def rows_before(self, slab: int, slab_rows: int) -> int:
+        step, within = divmod(slab, -(-self.batch_size // slab_rows))
+        epoch, batch = divmod(step, -(-self.rows // self.batch_size))
+        return epoch * self.rows + min(self.rows, batch * self.batch_size + within * slab_rows)
+
 
 def new_results(schedule: Schedule, epochs: int = 1) -> np.ndarray:
     return np.zeros(EPOCHS + epochs * (1 + schedule.plan.slots))
@@ -92,11 +97,6 @@ def run(
     slabs_per_batch = -(-batch_size // plan.slab)
     slabs_per_epoch, slab_work = -(-count // batch_size) * slabs_per_batch, step_work // slabs_per_batch
 
-    def rows_before(slab: int) -> int:
-        epoch, in_epoch = divmod(slab, slabs_per_epoch)
-        batch, within = divmod(in_epoch, slabs_per_batch)
-        return epoch * count + min(count, batch * batch_size + within * plan.slab)
-
     handles = np.array([id(output) for output in outputs], np.int64) if outputs else None
     start, end = 0, epochs * slabs_per_epoch
     while start < end and not results.item(BAD_INPUT) and (not start or not goes_on or goes_on()):
@@ -105,13 +105,16 @@ def run(
         if feed.staged_width:
             epoch, most = start // slabs_per_epoch, max(1, CHUNK_VALUES // (feed.staged_width * plan.slab))
             stop = min(stop, start + most, (epoch + 1) * slabs_per_epoch)
-            rows = slice(rows_before(start) - epoch * count, rows_before(stop) - epoch * count)
+            first, last = course.rows_before(start, plan.slab), course.rows_before(stop, plan.slab)
+            rows = slice(first - epoch * count, last - epoch * count)
             feed.stage(rows if orders is None else orders[epoch, rows], rows.start)
         claims = launch.new_claims(schedule.task_count) if workers > 1 else None
         where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
         job = pack(Job, (*where, handle(orders), *feed.fields(), handle(handles), id(results), *settings))
         began = time.perf_counter()
         launch.run(job, state.itemsize, workers)
-        if schedule.workers > 1 and (rows_done := rows_before(stop) - rows_before(start)):
+        if schedule.workers > 1 and (
+            rows_done := course.rows_before(stop, plan.slab) - course.rows_before(start, plan.slab)
+        ):
             pacer.record(workers, -(-rows_done * step_work // batch_size), time.perf_counter() - began)
         start = stop

@@ -27,7 +27,7 @@ _PIECE_COLUMNS = 2048  # long rows let the step stream its three vectors: 64 col
 _ROWS_PER_PARTIAL, _MOST_SHARES = 64, 16
 # A segment is worth a hand-over, and has far more weights than the share of z that it passes on.
 _SEGMENT_WORK, _SEGMENT_INPUTS, _SEGMENT_INPUTS_PER_ROW = 25_000, 64, 3
-_ONE_ROW_WORK = 30_000  # about 12 µs; beyond it, threads make up for the overhead of a plan
+_FEW_ROWS_WORK = 60_000  # 10 to 25 µs; beyond it, threads make up for the 12 µs that following a plan costs
 
 Rule = str | Expression
 
@@ -45,7 +45,7 @@ class Network:
         self._all_vectors = sum(self.vectors)
         self._first_work = self.vectors[0] + 4 * sizes[0] // layout.lanes
         self._other_work = self._all_vectors - self.vectors[0] + by_rules // layout.lanes + 20
-        self.is_small = self._first_work + self._other_work < _ONE_ROW_WORK
+        self.few_rows = _FEW_ROWS_WORK // (self._first_work + self._other_work)  # as many as are done without a plan
 
     def work(self, goal: str, rows: int, sparsity: int) -> int:
         """Roughly: the passes over the rows, and the traffic over the weights."""
@@ -119,8 +119,8 @@ class Cuts:
         work = self.network.vectors[index] * (3 * rows + 16 if self.goes_back else rows + 4)
         fewest_inputs = max(_SEGMENT_INPUTS, _SEGMENT_INPUTS_PER_ROW * rows)
         count = power_of_two(min(_MOST_SHARES, work // _SEGMENT_WORK, layer.inputs // fewest_inputs))
-        is_one_row = request.goal == "row" or (rows == 1 and self.network.is_small and not self.has_gradient)
-        if self.partials or layer.is_flipped or is_one_row or (request.sparsity and not index):
+        is_direct = request.goal == "row" or (rows <= self.network.few_rows and not self.has_gradient)
+        if self.partials or layer.is_flipped or is_direct or (request.sparsity and not index):
             count = 1
         edges = (min(layer.inputs, round_up(layer.inputs * i // count, self.layout.line)) for i in range(count + 1))
         return list(pairwise(edges))

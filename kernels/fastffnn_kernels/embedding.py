@@ -8,7 +8,7 @@ from numba import njit, types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from . import native, one_row
+from . import few_rows, native
 from .vectors import INT64
 
 _snapshots: list[object] = []  # callers hold bare addresses, and Numba never unloads their code
@@ -17,7 +17,7 @@ _snapshots: list[object] = []  # callers hold bare addresses, and Numba never un
 def as_function(job: np.ndarray, owner: object, itemsize: int, inputs: int, outputs: int) -> Any:
     """`f(x, out)` for a packed `RowJob`. `owner` holds everything that the job has handles of."""
     _snapshots.append((job, owner))
-    kernel = native.address_of(one_row.for_addresses(itemsize))
+    kernel = native.address_of(few_rows.for_addresses(itemsize))
 
     @intrinsic
     def predict(typing_context: Any, x: Any, out: Any) -> Any:

@@ -38,6 +38,11 @@ def _worker(itemsize: int) -> Any:
 
 
 @cache
+def _alone(itemsize: int) -> Callable[[int, int, int], None]:
+    return native.entry_point(_worker(itemsize))
+
+
+@cache
 def _team(itemsize: int) -> Callable[[int, int], None]:
     def run_team(address: int, job: int, workers: int) -> None:
         for worker in prange(workers):
@@ -68,7 +73,7 @@ def new_claims(task_count: int) -> np.ndarray:
 def run(job: np.ndarray, itemsize: int, workers: int) -> None:
     """Carry out a packed job on at most this many threads."""
     if workers == 1 or not _threads_in_use.acquire(blocking=False):
-        _worker(itemsize)(id(job), 0, 1)
+        _alone(itemsize)(id(job), 0, 1)
         return
     try:
         _team(itemsize)(id(job), workers)

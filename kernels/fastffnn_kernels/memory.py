@@ -68,7 +68,7 @@ stack = emitted(lambda count, like: like, _stack)  # lives until the calling ker
 
 # NumPy's C interface fixes these places in an array object, counted in words after the object's own header.
 _HEADER = object.__basicsize__ // 8
-_DATA, _DIMENSIONS, _STRIDES, _DESCRIPTOR = _HEADER, _HEADER + 1, _HEADER + 3, _HEADER + 5
+_DATA, _DIMENSIONS, _SHAPE, _STRIDES, _DESCRIPTOR = (_HEADER + words for words in (0, 1, 2, 3, 5))
 
 
 def _type_code(handle: Value) -> Value:
@@ -83,6 +83,7 @@ def _integer(emit: Callable[..., Value]) -> Any:
 
 data_of = _integer(lambda handle: _read_word(handle, _DATA))
 dimensions_of = _integer(lambda handle: _read_word(handle, _DIMENSIONS) & 0xFF)
+length_of = _integer(lambda handle: _read_word(_read_word(handle, _SHAPE), 0))
 stride_of = _integer(lambda handle, axis: _read_word(_read_word(handle, _STRIDES) + axis * 8, 0))  # in bytes
 type_code_of = _integer(_type_code)  # ord(dtype.char), or 0 for big-endian
 FLOAT32, FLOAT64, UINT8 = (ord(np.dtype(dtype).char) for dtype in (np.float32, np.float64, np.uint8))

@@ -158,13 +158,13 @@ class Job(NamedTuple):
 
 
 class RowJob(NamedTuple):
-    """A prediction for one sample."""
+    """A prediction for a few samples."""
 
     layers: int  # handle
     operations: int  # handle: FORWARD and APPLY
     operation_count: int
     state: int  # handle
-    scratch_size: int
+    row_size: int  # of scratch
     X_scaling: int  # handle
     y_scaling: int  # handle
 
