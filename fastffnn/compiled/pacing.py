@@ -8,14 +8,15 @@ import time
 
 # Work is counted in vector multiply-adds, of which a core does 4 to 8 per nanosecond.
 _SERIAL_JOB = 1 << 28  # about 50 ms, so Ctrl-C is prompt even on a machine several times slower
-_TEAM_JOB = 1 << 25  # long beside the 60 µs that the workqueue layer takes to start
+_TEAM_JOB = 1 << 26  # long beside the 0.2 ms that the workqueue layer takes to start
 _TRIAL_JOB = 1 << 22
 _LARGEST_TRIED_SLAB = 1 << 24  # larger ones leave threads little to lose, and make a trial costly
 _SECONDS_BEFORE_TRIAL = 0.002
 _CREDIT = 0.015  # seconds; a thread that wakes on its waker's core has cost up to 10 ms before it was moved
 # A virtual machine's cores can share a real one until both have been busy for a second, so a draw is no reason to rest.
-_TOLERANCE = 1.15
-_REST_PER_LOSS, _LONGEST_REST = 20, 2.0  # so failed tries cost about 5%
+_TOLERANCE = 1.08
+# Rests start short, because a core is often taken only briefly, as by BLAS's threads after a NumPy call.
+_SHORTEST_REST, _LONGEST_REST, _REST_GROWTH = 0.04, 2.0, 3
 
 
 class Pacer:
@@ -23,6 +24,7 @@ class Pacer:
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
+        self._rest = _SHORTEST_REST
         self._serial_pace = 0.0  # seconds per unit of work, at best
         self._team_seconds, self._credit, self._rest_until = 0.0, _CREDIT, 0.0
 
@@ -42,5 +44,7 @@ class Pacer:
         if self._serial_pace:
             self._credit = min(self._credit + _TOLERANCE * self._serial_pace * work - seconds, _CREDIT)
             if self._credit < 0:
-                self._rest_until = time.perf_counter() + min((_CREDIT - self._credit) * _REST_PER_LOSS, _LONGEST_REST)
-                self._credit = _CREDIT
+                self._rest_until, self._credit = time.perf_counter() + self._rest, _CREDIT
+                self._rest = min(self._rest * _REST_GROWTH, _LONGEST_REST)
+            elif self._credit == _CREDIT:
+                self._rest = max(self._rest - seconds, _SHORTEST_REST)

@@ -31,7 +31,7 @@ from .memory import (
     stride_of,
     type_code_of,
 )
-from .native import kernel
+from .native import spliced
 from .processor import flush_subnormals, restore_mode
 from .products import NOTHING_AHEAD
 from .records import Action
@@ -50,7 +50,7 @@ class Strided(NamedTuple):
     column_bytes: int
 
 
-@kernel
+@spliced
 def _predict(handle: int, rows: int, x: Strided, out: Strided, like: Pointer) -> bool:
     """Say whether `x` was finite."""
     job = row_job_at(handle, 0)

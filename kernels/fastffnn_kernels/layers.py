@@ -4,7 +4,7 @@ import numpy as np
 
 from .blocks import Block, in_scratch, weights_of
 from .memory import Matrix, Pointer, advance, part, transposed
-from .native import inlined
+from .native import inlined, spliced
 from .products import NOTHING_AHEAD, ZEROS, Ahead, Sum, multiply
 from .randomness import draw, drop_units
 from .records import Layer, Operation
@@ -33,7 +33,7 @@ def zeros(block: Block) -> Matrix:
     return Matrix(block.constants, 0, 0, 0, 0)
 
 
-@inlined
+@spliced
 def forward(layer: Layer, operation: Operation, block: Block, below: Matrix, ahead: Ahead) -> None:
     """z = a_below @ W + b, or the share of it that comes from some of the inputs. The floor makes ReLU part of it."""
     W = part(weights_of(layer, block.parameters), operation.left, operation.right, 0, layer.outputs)
@@ -63,7 +63,7 @@ def drop_out(layer: Layer, operation: Operation, block: Block, key: int) -> None
         drop_units(a_row, saved_row, operation.left, operation.right, draw(key, block.position + row), threshold, gain)
 
 
-@inlined
+@spliced
 def backward(layer: Layer, operation: Operation, block: Block) -> None:
     """δ @ W.T, which the slopes then turn into the residuals of the layer below."""
     delta = outputs_of(layer, block, layer.delta, 0, layer.outputs)

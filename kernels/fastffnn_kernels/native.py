@@ -24,6 +24,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 kernel = njit(**_INTERNAL)
 inlined = njit(forceinline=True, **_INTERNAL)
+# Numba optimises a function's callees again at each level above it, so large kernels are kept few levels deep.
+spliced = njit(inline="always", **_INTERNAL)
 reassociated = njit(fastmath={"reassoc"}, **_INTERNAL)
 
 _libraries: dict[str, Any] = {}  # machine code lives as long as its library

@@ -4,7 +4,7 @@ from . import layers, transfer
 from .blocks import Block, Slab, order_from
 from .layers import inputs_of, outputs_of
 from .memory import Pointer, address_of, advance, data_of, layer_at, operation_at, pointer_like
-from .native import inlined, kernel
+from .native import inlined, kernel, spliced
 from .products import Ahead
 from .randomness import draw
 from .records import Action, Job, Layer, Operation, Plan, Task
@@ -13,7 +13,7 @@ from .sparse import sparse_forward
 from .updates import SPARE_SCALAR, tally, update
 
 
-@inlined
+@spliced
 def _forward(job: Job, plan: Plan, layer: Layer, operation: Operation, block: Block) -> None:
     if operation.layer == 0 and job.X_indices:
         sparse_forward(job, layer, operation, block)

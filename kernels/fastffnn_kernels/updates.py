@@ -5,7 +5,7 @@ import numpy as np
 from . import layers
 from .blocks import Block, Slab
 from .memory import Matrix, Pointer, advance, data_of, float64_at
-from .native import inlined, reassociated
+from .native import inlined, reassociated, spliced
 from .products import NOTHING_AHEAD, Sum, multiply
 from .records import Action, Job, Layer, Operation, Plan, Result
 from .rule_compiler import run_rule
@@ -40,7 +40,7 @@ def _piece(layer: Layer, operation: Operation, vector: Pointer) -> Matrix:
     return Matrix(data, operation.bottom - operation.top, operation.right - operation.left, layer.stride, 1)
 
 
-@inlined
+@spliced
 def _add_gradient(
     job: Job, layer: Layer, operation: Operation, block: Block, sums: Matrix, gain: float, is_fresh: bool
 ) -> None:
@@ -81,7 +81,7 @@ def _step(plan: Plan, layer: Layer, operation: Operation, block: Block, sums: Ma
     )  # fmt: skip
 
 
-@inlined
+@spliced
 def update(
     job: Job, plan: Plan, slab: Slab, layer: Layer, operation: Operation, block: Block, scalars: Pointer, is_fresh: bool
 ) -> None:

@@ -6,7 +6,7 @@ them, so any one worker can finish a call alone.
 
 from .blocks import Slab
 from .memory import Pointer, advance, data_of, float64_at, int64_at, job_at, plan_at, stack, task_at
-from .native import kernel
+from .native import spliced
 from .processor import atomic_add, atomic_load, atomic_max, flush_subnormals, restore_mode, wait
 from .products import ZEROS
 from .target import VECTOR_BYTES
@@ -19,7 +19,7 @@ _SPINS_BEFORE_HELPING, _SPINS_BEFORE_YIELDING = 256, 4096
 _CONSTANTS = ZEROS + VECTOR_BYTES // 4  # a rule loads the one as the start of a whole vector
 
 
-@kernel
+@spliced
 def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
     """`like` is only there for its type: it points to the network's floats."""
     job = job_at(job_handle, 0)
