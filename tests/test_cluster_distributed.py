@@ -31,6 +31,8 @@ def classifier():
 def cluster_client():
     settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     with (
+        # This long after a loss, the cluster retires that worker for good if it is down, also from a later kill.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
         Client(cluster) as client,
     ):
