@@ -10,6 +10,8 @@ from pathlib import Path
 import numba
 
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/self/stat
+# Read once, as OpenMP does: a Dask cluster sets it to 1 for its workers, and leaves it so in the process that made it.
+_OMP_SETTING = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
 
 
 def _read(path: Path) -> str:
@@ -52,7 +54,8 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _fixed_limit() -> int:
-    return max(1, math.ceil(min(quota(), numba.config.NUMBA_NUM_THREADS)))
+    setting = int(_OMP_SETTING) if _OMP_SETTING.isdigit() else 0
+    return max(1, math.ceil(min(quota(), numba.config.NUMBA_NUM_THREADS, setting or math.inf)))
 
 
 def available() -> int:
@@ -61,8 +64,6 @@ def available() -> int:
     limit = _fixed_limit()
     if hasattr(os, "sched_getaffinity"):
         limit = min(limit, len(os.sched_getaffinity(0)))
-    if (setting := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdigit():
-        limit = min(limit, int(setting) or limit)
     return min(limit, _OPENMP.omp_get_max_threads()) if _OPENMP else limit
 
 
