@@ -10,16 +10,20 @@ from .architecture import Architecture
 from .engine import Descent, Engine, Epochs, Losses, Samples
 from .form import Form, Spread
 from .holdout import HELD_WEIGHTS, given_set, split
-from .rows import CHUNK_VALUES, Rows, column_names, read_inputs, slices
+from .rows import CHUNK_VALUES, ROW_NUMBER, WORKING_WIDTH, Rows, chunks_of, column_names, read_inputs, slices
 from .targets import (
+    all_zero_weights,
+    class_counts,
     class_indices,
     classes_to_weigh,
     most_probable,
     read_sample_weight,
     read_targets,
     weight_of_classes,
-    with_mean_one,
 )
+
+_MOST_ROWS = np.iinfo(ROW_NUMBER).max
+_SAFE_WEIGHT = 1e20  # between this and its inverse, no sum overflows and no weight that matters is subnormal
 
 
 class Passes(NamedTuple):
@@ -71,7 +75,8 @@ class Dataset:
 
         `is_multi_label` is for a part of such targets, whose own rows may happen to have one label each.
         """
-        X, y, weights = self.samples
+        samples = self.samples
+        X, y = samples.X, samples.y
         indices, right = None if is_multi_label else class_indices(y, engine.architecture), 0.0
         for index in X.chunks(self.subset, engine.architecture.sizes[-1]):
             logits = _logits(engine, X, index, threads)
@@ -80,7 +85,7 @@ class Dataset:
                 hits = ((logits > 0) == (y.dense(index) > 0.5)).all(axis=1)
             else:
                 hits = most_probable(logits) == indices[index]
-            right += float(hits.sum() if weights is None else weights[index][hits].sum())
+            right += float(samples.weights_of(index)[hits].sum() if samples.is_weighted else hits.sum())
         return right
 
     def descend(self, engine: Engine, passes: Passes, threads: int | None, report: Callable[[float], None]) -> Losses:
@@ -90,16 +95,18 @@ class Dataset:
                 self.count if self.subset is None else self.subset, passes.key, passes.first, len(rates)
             )
         else:
-            rows = np.arange(self.count) if self.subset is None else self.subset
+            rows = np.arange(self.count, dtype=ROW_NUMBER) if self.subset is None else self.subset
             orders = rows[None] if len(rates) == 1 else np.broadcast_to(rows, (len(rates), self.count))
         epochs = Epochs(orders, batch_size, rates, passes.key, passes.first)
         return engine.train(self.samples, epochs, passes.descent, threads, report)
 
 
 def _logits(engine: Engine, X: Rows, index: slice | np.ndarray, threads: int | None) -> np.ndarray:
-    part = X.values[index] if isinstance(X.values, np.ndarray) else X.take(index)
+    if not X.is_sparse and (isinstance(index, np.ndarray) or not isinstance(X.values, np.ndarray)):
+        subset = np.arange(index.start, index.stop) if isinstance(index, slice) else index
+        return engine.predict(X, threads, logits=True, subset=subset)
     try:
-        return engine.predict(Rows(X.name, part), threads, logits=True)
+        return engine.predict(Rows(X.name, X.values[index]), threads, logits=True)
     except ValueError:
         engine.check_finite(X)  # to name the row by its place in the whole
         raise
@@ -114,12 +121,12 @@ def predict(engine: Engine, X: Any, threads: int | None) -> Any:
 
 def predict_classes(engine: Engine, X: Any, threads: int | None) -> Any:
     rows, single = read_inputs(X, engine.architecture.sizes[0], engine.form.columns)
-    outputs, is_view = engine.architecture.sizes[-1], isinstance(rows.values, np.ndarray)
+    outputs = engine.architecture.sizes[-1]
     if rows.count * outputs <= CHUNK_VALUES:
         indices = most_probable(engine.predict(rows, threads, logits=True))
     else:
         indices = np.empty(rows.count, np.int64)
-        for part in slices(rows.count, outputs) if is_view else rows.chunks(extra_width=outputs):
+        for part in rows.chunks(extra_width=outputs) if rows.is_sparse else slices(rows.count, outputs):
             indices[part] = most_probable(_logits(engine, rows, part, threads))
     labels = indices if engine.form.classes is None else engine.form.classes[indices]
     return labels[0] if single else labels
@@ -143,9 +150,17 @@ def read_samples(
 
 
 def _normalised(samples: Samples, subset: np.ndarray | None, name: str) -> Dataset:
-    if samples.weights is not None:
-        samples = samples._replace(weights=with_mean_one(samples.weights, subset, name))
-    return Dataset(samples, subset)
+    """The factors give the weights a mean of 1, so that those need no copy."""
+    data, weights = Dataset(samples, subset), samples.weights
+    if not samples.is_weighted:
+        return data
+    if weights is not None and (largest := float(weights.max())) and not 1 / _SAFE_WEIGHT < largest < _SAFE_WEIGHT:
+        samples = samples._replace(weights=np.divide(weights, largest, dtype=np.float64))
+    total = sum(samples.weights_of(index).sum() for index in chunks_of(samples.X.count, subset, WORKING_WIDTH))
+    if not total:
+        raise all_zero_weights(name)
+    factors = np.ones(1) if samples.factors is None else samples.factors
+    return Dataset(samples._replace(factors=factors * (data.count / total)), subset)
 
 
 def for_scoring(architecture: Architecture, form: Form, X: Any, y: Any, sample_weight: Any, prefix: str = "") -> Data:
@@ -164,9 +179,12 @@ def for_training(
     validation: Any,
 ) -> tuple[Form, Data, Data | None]:
     """Return the form, which the first `fit` learns here, the training data and the validation data."""
-    (rows, targets, weights), classes, _ = read_samples(architecture, form, X, y, sample_weight)
+    samples, classes, _ = read_samples(architecture, form, X, y, sample_weight)
+    rows, targets = samples.X, samples.y
+    if rows.count > _MOST_ROWS:
+        raise ValueError(f"X must have at most {_MOST_ROWS:,} rows, got {rows.count:,}; fit takes more as a Dask array")
     precision = np.float64 if architecture.standardize else architecture.dtype
-    samples = Samples(rows.for_random_access(precision), targets, weights)
+    samples = Samples(rows.for_many_epochs(precision), targets, samples.weights)
     subset: np.ndarray | None = None
     held_out: Data | None = None
     given = None if validation is None else given_set(validation)
@@ -180,9 +198,8 @@ def for_training(
     if class_weight is not None:
         indices = classes_to_weigh(targets, architecture)
         assert classes is not None
-        counts = np.bincount(indices if subset is None else indices[subset], minlength=len(classes))
-        by_class = weight_of_classes(class_weight, classes, counts)[indices]
-        samples = samples._replace(weights=by_class if weights is None else by_class * weights)
+        by_class = weight_of_classes(class_weight, classes, class_counts(indices, subset, len(classes)))
+        samples = samples._replace(factors=by_class / (by_class.max() or 1), classes=indices)
     return form, _normalised(samples, subset, "sample_weight" if class_weight is None else "class_weight"), held_out
 
 

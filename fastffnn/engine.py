@@ -9,14 +9,27 @@ import numpy as np
 
 from .architecture import Architecture
 from .form import Form
-from .rows import Rows
+from .rows import Index, Rows
 from .targets import Targets
 
 
 class Samples(NamedTuple):
     X: Rows
     y: Targets
-    weights: np.ndarray | None = None  # float64; each multiplies its sample's loss
+    # A sample's loss is multiplied by its weight, and by the factor of its class, or without classes by the only one.
+    weights: np.ndarray | None = None
+    factors: np.ndarray | None = None  # float64
+    classes: np.ndarray | None = None
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None or self.factors is not None
+
+    def weights_of(self, index: Index) -> np.ndarray:
+        weights: Any = 1.0 if self.weights is None else self.weights[index].astype(np.float64)
+        if self.factors is None:
+            return weights
+        return weights * self.factors[0 if self.classes is None else self.classes[index]]
 
 
 class Descent(NamedTuple):
@@ -37,7 +50,7 @@ class Descent(NamedTuple):
 class Epochs(NamedTuple):
     """Some passes over the data."""
 
-    orders: np.ndarray  # int64 of shape (epochs, n): the rows to visit, batch after batch
+    orders: np.ndarray  # `ROW_NUMBER`s of shape (epochs, n): the rows to visit, batch after batch
     batch_size: int
     learning_rates: np.ndarray  # float64, one per epoch
     key: int = 0  # with an epoch's number, it fixes the dropout masks
@@ -106,7 +119,9 @@ class Engine(ABC):
         """Views of a row of `state`: each layer's (out, in) weights, and each layer's biases."""
 
     @abstractmethod
-    def predict(self, X: Rows, threads: int | None = None, *, logits: bool = False) -> np.ndarray:
+    def predict(
+        self, X: Rows, threads: int | None = None, *, logits: bool = False, subset: np.ndarray | None = None
+    ) -> np.ndarray:
         """Outputs or logits, (n, out), in the user's units."""
 
     @abstractmethod

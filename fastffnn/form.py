@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .rows import Rows
+from .rows import Index, Rows
 
 
 class Scaling(NamedTuple):
@@ -15,8 +15,8 @@ class Scaling(NamedTuple):
     mean: np.ndarray
     scale: np.ndarray
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        return (values - self.mean) / self.scale
+    def apply(self, values: np.ndarray, columns: Index = slice(None)) -> np.ndarray:
+        return (values - self.mean[columns]) / self.scale[columns]
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + self.mean

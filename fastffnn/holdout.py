@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from . import checks
+from .rows import ROW_NUMBER, WORKING_WIDTH, slices
+from .targets import class_counts
 
 HELD_WEIGHTS = "sample_weight of the validation rows"  # their name in errors
 
@@ -19,7 +21,7 @@ def given_set(validation: Any) -> tuple[Any, Any, Any] | None:
     return validation[0], validation[1], validation[2] if len(validation) == 3 else None
 
 
-def held_count(count: int, fraction: Any, classes: int) -> int:
+def _held_count(count: int, fraction: Any, classes: int) -> int:
     """Each of the classes keeps at least one row for training."""
     fraction = checks.number("validation", fraction, positive=True, below=1)
     if held := min(math.floor(fraction * count + 0.5), count - classes):
@@ -28,21 +30,25 @@ def held_count(count: int, fraction: Any, classes: int) -> int:
 
 
 def split(count: int, fraction: Any, classes: np.ndarray | None, key: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to train on and rows to hold out. Those are evenly spaced among the rows sorted by class."""
-    order = np.random.default_rng(key).permutation(count)
-    is_first = np.arange(count) == 0
-    if classes is not None:
-        order = order[np.argsort(classes[order], kind="stable")]
-        is_first[1:] = np.diff(classes[order]) != 0
-    candidates = order[~is_first]
-    wanted = held_count(count, fraction, count - len(candidates))
-    is_held = np.zeros(count, bool)
-    is_held[candidates[((np.arange(wanted) + 0.5) * (len(candidates) / wanted)).astype(np.int64)]] = True
-    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    """Rows to train on, and rows to hold out: the first few of each class in a random order."""
+    classes = np.zeros(count, np.uint8) if classes is None else classes
+    wanted = held_of_each(class_counts(classes, None, int(classes.max()) + 1), fraction)
+    order, is_held = np.arange(count, dtype=ROW_NUMBER), np.zeros(count, bool)
+    np.random.default_rng(key).shuffle(order)
+    for part in slices(count, WORKING_WIDTH):
+        met = classes[order[part]]
+        counts = np.bincount(met, minlength=len(wanted))
+        ends = counts.cumsum() - counts + wanted  # of each class's held rows, once sorted by class
+        is_held[order[part][np.argsort(met, kind="stable")[np.arange(len(met)) < ends.repeat(counts)]]] = True
+        wanted -= counts
+        if wanted.max() <= 0:
+            break
+    order = np.arange(count, dtype=ROW_NUMBER)
+    return order[~is_held], order[is_held]
 
 
 def held_of_each(counts: np.ndarray, fraction: Any) -> np.ndarray:
-    """How many rows to hold out of classes of these sizes, spaced as in `split` but without listing the rows."""
-    wanted = held_count(int(counts.sum()), fraction, int(np.count_nonzero(counts)))
+    """How many rows to hold out of classes of these sizes: they are evenly spaced among the rows sorted by class."""
+    wanted = _held_count(int(counts.sum()), fraction, int(np.count_nonzero(counts)))
     borders = np.cumsum(np.maximum(counts - 1, 0)).tolist()  # Python's integers, as the products may pass 64 bits
     return np.diff([(2 * border * wanted + borders[-1] - 1) // (2 * borders[-1]) for border in borders], prepend=0)

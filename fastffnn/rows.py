@@ -1,6 +1,6 @@
 """Tables of numbers in whatever form users hold them, read a chunk at a time and never modified."""
 
-import mmap
+import copy
 import sys
 from collections.abc import Iterator, Mapping, Set
 from decimal import Decimal
@@ -12,23 +12,31 @@ import numpy as np
 from .checks import ContentError
 
 CHUNK_VALUES = 1 << 20  # 8 MiB in float64: small beside the scratch limit, large beside a call's overhead
+WORKING_WIDTH = 8  # the values that a row counts as in a chunk of labels or weights, temporaries included
+ROW_NUMBER = np.dtype(np.int32)
 Index = slice | np.ndarray
 
 
 class Rows:
     """A 2-D array, a pandas DataFrame or a CSR matrix, with the name of the argument that it came as."""
 
-    __slots__ = ("count", "is_sparse", "name", "values", "width")
+    __slots__ = ("columns", "count", "is_sparse", "name", "prepared", "values", "width")
 
     def __init__(self, name: str, values: Any) -> None:
         self.name, self.values = name, values
         self.count, self.width = values.shape
-        self.is_sparse = not isinstance(values, np.ndarray) and is_sparse(values)
+        is_array = isinstance(values, np.ndarray)
+        self.is_sparse = not is_array and is_sparse(values)
+        # A DataFrame's columns as arrays of numbers, if all can be had without a copy.
+        self.columns = None if is_array or self.is_sparse else _column_views(values)
+        self.prepared: Any = None  # an engine's own copy of a small table, which lasts as long as these rows
 
     def take(self, index: Index, dtype: Any = np.float64) -> Any:
         """Some rows as floats: a CSR matrix if these are sparse. What `dtype` cannot hold becomes infinite."""
-        part = self.values.iloc[index] if _is_pandas(self.values) else self.values[index]
         with np.errstate(over="ignore"):
+            if self.columns:
+                return np.array([column[index] for column in self.columns], dtype).T
+            part = self.values.iloc[index] if _is_pandas(self.values) else self.values[index]
             if self.is_sparse:
                 return part.astype(dtype, copy=False)
             return np.asarray(_as_numbers(self.name, part), dtype)
@@ -39,44 +47,57 @@ class Rows:
 
     def chunks(self, subset: np.ndarray | None = None, extra_width: int = 0) -> Iterator[Index]:
         """Indices that cover all the rows, or those in `subset`, with room for `extra_width` results per row."""
-        count = self.count if subset is None else len(subset)
         values_per_row = self.values.nnz // max(1, self.count) + 1 if self.is_sparse else self.width
-        for part in slices(count, values_per_row + extra_width):
-            yield part if subset is None else subset[part]
+        return chunks_of(self.count, subset, values_per_row + extra_width)
 
-    def for_random_access(self, dtype: Any) -> "Rows":
-        """Stored by columns, a row costs a cache miss per value, so training copies such data once, by rows."""
+    def packed(self, dtype: Any) -> np.ndarray:
+        """A copy of dense rows."""
+        packed = np.empty(self.values.shape, dtype)
+        for index in self.chunks():
+            packed[index] = self.take(index, dtype)
+        return packed
+
+    def for_many_epochs(self, dtype: Any) -> "Rows":
+        """Convert what is not yet an array of numbers, once: that takes many times as long as an epoch."""
         values = self.values
-        if self.is_sparse:
+        if self.columns or self.is_sparse or (isinstance(values, np.ndarray) and values.dtype != object):
             return self
         if isinstance(values, np.ndarray):
-            by_rows = self.width == 1 or abs(values.strides[1]) <= abs(values.strides[0])
-            if (by_rows and values.dtype != object) or _is_mapped(values):
-                return self
-        packed = np.empty(values.shape, dtype)
-        is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-        with np.errstate(over="ignore"):
-            for index in self.chunks():
-                packed[index] = values[index] if is_numeric else self.take(index)
-        return Rows(self.name, packed)
+            return Rows(self.name, self.packed(dtype))
+        rows = copy.copy(self)
+        rows.columns = [
+            Rows(self.name, column.to_frame()).packed(dtype)[:, 0] if (view := _view(column)) is None else view
+            for _, column in values.items()
+        ]
+        return rows
 
     def check_finite(self, dtype: np.dtype, scaling: Any = None) -> None:
-        """Raise for the first value that is not finite once it is scaled and converted."""
-        for index in slices(self.count, self.width) if scaling else self.chunks():
-            assert isinstance(index, slice)
-            given: Any = self.dense(index) if scaling else self.take(index)
-            entries = given.tocoo() if is_sparse(given) else None
-            values = given if entries is None else entries.data
+        """Raise for a value that is not finite once it is scaled and converted."""
+
+        def is_bad(values: np.ndarray, columns: Index) -> np.ndarray:
             with np.errstate(all="ignore"):
-                bad = np.argwhere(~np.isfinite((scaling.apply(values) if scaling else values).astype(dtype)))
-            if len(bad):
-                first = tuple(bad[0])
-                row, column = first if entries is None else (entries.row[first], entries.col[first])
-                cause = "NaN or a missing value" if np.isnan(values[first]) else "infinity or a value too large"
+                return ~np.isfinite((scaling.apply(values, columns) if scaling else values).astype(dtype))
+
+        for index in self.chunks():
+            assert isinstance(index, slice)
+            values, columns = self.take(index), np.arange(self.width)
+            if self.is_sparse:  # a column's extremes, zeros included, speak for it
+                values = values.tocsc()
+                extremes = np.vstack([values.min(axis=0).toarray(), values.max(axis=0).toarray()])
+                columns = columns[is_bad(extremes, columns).any(axis=0)][:1]
+                values = values[:, columns].toarray()
+            if (bad := is_bad(values, columns)).any():
+                row, place = np.argwhere(bad)[0]
+                cause = "NaN or a missing value" if np.isnan(values[row, place]) else "infinity or a value too large"
                 raise ValueError(
                     f"{self.name} must hold finite {dtype} numbers, got {cause} "
-                    f"in row {index.start + row}, column {column}"
+                    f"in row {index.start + row}, column {columns[place]}"
                 )
+
+
+def chunks_of(count: int, subset: np.ndarray | None, width: int) -> Iterator[Index]:
+    for part in slices(count if subset is None else len(subset), width):
+        yield part if subset is None else subset[part]
 
 
 def slices(count: int, width: int) -> Iterator[slice]:
@@ -104,10 +125,21 @@ def _is_one_block(frame: Any) -> bool:
     return first_row.dtype.kind in "biuf" and np.may_share_memory(first_row, frame.iloc[:1, 0].to_numpy())
 
 
-def _is_mapped(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, mmap.mmap)
+def _view(column: Any) -> np.ndarray | None:
+    if column.dtype.kind not in "biuf":
+        return None
+    array = column.to_numpy()
+    is_view = isinstance(column.dtype, np.dtype) or np.may_share_memory(array, column.iloc[:1].to_numpy())
+    return array if is_view else None
+
+
+def _column_views(frame: Any) -> list[np.ndarray] | None:
+    views = []
+    for _, column in frame.items():
+        if (view := _view(column)) is None:
+            return None
+        views.append(view)
+    return views
 
 
 def column_names(value: Any) -> tuple[Any, ...] | None:

@@ -8,7 +8,19 @@ import numpy as np
 from . import checks
 from .architecture import Architecture
 from .form import Form
-from .rows import Rows, as_numbers, as_rows, as_table, is_missing, is_sparse, select_columns, slices
+from .rows import (
+    CHUNK_VALUES,
+    WORKING_WIDTH,
+    Rows,
+    as_numbers,
+    as_rows,
+    as_table,
+    chunks_of,
+    is_missing,
+    is_sparse,
+    select_columns,
+    slices,
+)
 
 Targets = Rows | np.ndarray  # values of shape (n, out), or one class index per row where there are several outputs
 _RANGES = {"cross_entropy": (0, 1), "binary_cross_entropy": (0, 1), "poisson": (0, np.inf)}
@@ -21,6 +33,10 @@ def read_targets(
     outputs, classes = architecture.sizes[-1], form.classes
     if form.target_columns and getattr(y, "shape", ())[1:] != (1,):
         y = select_columns(name, y, form.target_columns)
+    if architecture.class_count and count > CHUNK_VALUES and _is_coded(y, count):
+        codes, labels = y.factorize(use_na_sentinel=False)
+        targets, classes = read_targets(labels.to_numpy()[:, None], len(labels), architecture, form, name=name)
+        return (Rows(name, targets.values[codes]) if isinstance(targets, Rows) else targets[codes]), classes
     table = as_table(name, y)
     if (single and table.ndim == 1) or (count == 1 and table.ndim == 0):
         table = table.reshape(1, -1)
@@ -48,6 +64,11 @@ def wrong_target_shape(name: str, shape: tuple[int, ...], count: int, outputs: i
         f"{name} must have shape ({count}, {outputs}), or one value for each of the {count} rows of X, "
         f"got shape {shape}"
     )
+
+
+def _is_coded(y: Any, count: int) -> bool:
+    """Whether this is a Series of categories or text, which as an array would be a Python object per row."""
+    return hasattr(y, "factorize") and y.shape == (count,) and not isinstance(y.dtype, np.dtype)
 
 
 def _is_text(column: np.ndarray) -> bool:
@@ -88,24 +109,26 @@ def _read_labels(
                 f"{name} must hold {targets} or exactly {count} distinct labels, got {len(found)}: {_some(found)}"
             )
         return inverse, found
-    return _positions(name, found.tolist(), classes)[inverse], classes
+    return _positions(name, found.tolist(), classes).astype(_index_type(count))[inverse], classes
 
 
 def _fractions(column: np.ndarray) -> np.ndarray | None:
     return column if 0 <= column.min() <= column.max() <= 1 else None
 
 
+def _index_type(classes: int) -> np.dtype:
+    return np.min_scalar_type(classes)
+
+
 def _indices(column: np.ndarray, count: int) -> np.ndarray | None:
     """Whole numbers below `count`."""
-    if column.dtype.kind != "f":
-        indices = column.astype(np.int64, copy=False)
-    else:
-        with np.errstate(invalid="ignore"):
-            indices = column.astype(np.int64)
-        if not np.array_equal(indices, column):
-            return None
-    unsigned = indices.view(np.uint64)  # negative numbers become the largest
-    return indices if unsigned.item(unsigned.argmax()) < count else None
+    if column.dtype == np.int64:
+        unsigned = column.view(np.uint64)  # negative numbers become the largest
+        return column if unsigned.item(unsigned.argmax()) < count else None
+    if not 0 <= column.min() <= column.max() < count:
+        return None
+    indices = column.astype(_index_type(count), copy=False)
+    return indices if column.dtype.kind != "f" or np.array_equal(indices, column) else None
 
 
 def _typed(name: str, labels: list[Any]) -> np.ndarray:
@@ -132,13 +155,16 @@ def _distinct(name: str, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             raise checks.ContentError(f"{name} must hold one label per row, got an {error}") from None
         found, order = np.unique(_typed(name, distinct), return_inverse=True)
         places = dict(zip(distinct, order.tolist(), strict=True))
-        return found, np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
+        return found, np.fromiter(map(places.__getitem__, labels), _index_type(len(found)), len(labels))
     if column.dtype.kind not in "biufUS":
         raise checks.ContentError(f"{name} must hold real numbers or text as labels, got dtype {column.dtype}")
-    found = np.unique(np.concatenate([np.unique(column[part]) for part in slices(len(column), 8)]))
+    found = np.unique(np.concatenate([np.unique(column[part]) for part in slices(len(column), WORKING_WIDTH)]))
     if found.dtype.kind == "f" and not np.isfinite(found).all():
         raise ValueError(f"{name} must have a label for every row, got NaN, infinity or a missing value")
-    return found, np.searchsorted(found, column)
+    inverse = np.empty(len(column), _index_type(len(found)))
+    for part in slices(len(column), WORKING_WIDTH):
+        inverse[part] = np.searchsorted(found, column[part])
+    return found, inverse
 
 
 def _positions(name: str, labels: list[Any], classes: np.ndarray) -> np.ndarray:
@@ -164,7 +190,7 @@ def class_indices(targets: Targets, architecture: Architecture) -> np.ndarray | 
         return targets
     if not architecture.class_count:
         return None
-    indices = np.empty(targets.count, np.int64)
+    indices = np.empty(targets.count, _index_type(architecture.class_count))
     for part in slices(targets.count, targets.width):
         values = targets.dense(part)
         if architecture.output_name == "sigmoid" and targets.width > 1 and ((values > 0.5).sum(axis=1) != 1).any():
@@ -180,13 +206,19 @@ def classes_to_weigh(targets: Targets, architecture: Architecture) -> np.ndarray
     return indices
 
 
+def class_counts(indices: np.ndarray, subset: np.ndarray | None, classes: int) -> np.ndarray:
+    parts = chunks_of(len(indices), subset, WORKING_WIDTH)
+    return sum((np.bincount(indices[part], minlength=classes) for part in parts), np.zeros(classes, np.int64))
+
+
 def check_weight_shape(name: str, shape: tuple[int, ...], count: int) -> None:
     if shape not in ((count,), (count, 1)):
         raise ValueError(f"{name} must have shape ({count},), one weight per row, got shape {shape}")
 
 
 def read_sample_weight(sample_weight: Any, count: int, name: str = "sample_weight") -> np.ndarray:
-    weights = as_numbers(name, sample_weight).astype(np.float64)
+    """As given, if that is an array of real numbers."""
+    weights = as_numbers(name, sample_weight)
     check_weight_shape(name, weights.shape, count)
     if count and not 0 <= weights.min() <= weights.max() < np.inf:
         raise ValueError(f"{name} must be finite and not negative, got values from {weights.min()} to {weights.max()}")
@@ -208,11 +240,3 @@ def weight_of_classes(class_weight: Any, classes: np.ndarray, counts: np.ndarray
 
 def all_zero_weights(name: str) -> ValueError:
     return ValueError(f"{name} must give some row a positive weight, got all zeros")
-
-
-def with_mean_one(weights: np.ndarray, subset: np.ndarray | None, name: str = "sample_weight") -> np.ndarray:
-    counted = weights if subset is None else weights[subset]
-    largest = counted.max()
-    if largest == 0:
-        raise all_zero_weights(name)
-    return weights / largest / (counted / largest).mean()  # by way of the largest, so that the sum cannot overflow

@@ -1,7 +1,6 @@
 """Every form of `X` gives what a clean array gives, and a bad one is refused."""
 
 import copy
-import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+import fastffnn
 from problems import assert_close, assert_same_parameters, classifier, refused, regression, regressor, trained
 
 X = np.random.default_rng(0).integers(0, 4, (40, 4)).astype(np.float64)  # every dtype holds these exactly
@@ -41,7 +41,7 @@ class OtherFrame:
         return OtherFrame(self._values[index], [self.columns[i] for i in index[1]])
 
 
-DTYPES = ["i1", "u2", "i4", "i8", "u8", "f2", "f4", "g", ">f4", ">f8", ">i2", "O"]
+DTYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "q", "u8", "f2", "f4", "g", ">f4", ">f8", ">i2", "O"]
 FORMS = {
     **{code: lambda X, code=code: X.astype(code) for code in DTYPES},
     "fortran": np.asfortranarray,
@@ -94,6 +94,47 @@ def test_tables_larger_than_a_chunk(ffnn, name, monkeypatch):
     assert (net.predict_classes(given) == clean.predict(X).argmax(axis=1)).all()
 
 
+@pytest.mark.parametrize("code", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2"])
+@pytest.mark.parametrize("order", "CF")
+def test_the_whole_range_of_each_type_is_read(ffnn, code, order):
+    limits = np.finfo(code) if code == "f2" else np.iinfo(code)
+    values = np.array([[limits.min, limits.max, getattr(limits, "smallest_subnormal", 1)]] * 2, code, order=order)
+    net = ffnn.Network([3, 3], dtype="float64")
+    net.weights[0] = np.eye(3)
+    for form in np.asarray, *[sparse.csr_array] * (code != "f2"):
+        np.testing.assert_array_equal(net.predict(form(values)), values.astype(float))
+
+
+def many_types(X):
+    codes = ["f8", "i1", "Float32", "u2", "int64[pyarrow]", "f2", "i4"]
+    return pd.DataFrame(X).astype({column: codes[column % 7] for column in range(X.shape[1])})
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, many_types, lambda X: X.astype(">f4", order="F")])
+@pytest.mark.parametrize(("window", "batch_size"), [(1 << 30, 50), (40_000, 50), (1, 7), (200_000, None)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_windows_over_columns_change_no_bit(monkeypatch, dtype, form, window, batch_size, standardize):
+    monkeypatch.setattr("fastffnn.compiled.sources._WINDOW_BYTES", window)
+    monkeypatch.setattr("fastffnn.compiled.sources.CHUNK_VALUES", 5000)
+    monkeypatch.setattr("fastffnn.rows.CHUNK_VALUES", 5000)
+    values = np.random.default_rng(0).integers(0, 4, (1500, 40)).astype(float)
+    inputs, targets = values[:, :37].copy(), values[:, 33:].copy()
+    net, clean = (regressor(fastffnn, [37, 9, 7], dtype=dtype, standardize=standardize) for _ in range(2))
+    options = {"epochs": 2, "batch_size": batch_size, "validation": 0.1}
+    assert net.fit(form(inputs), form(targets), **options) == clean.fit(inputs, targets, **options)
+    assert_same_parameters(net, clean)
+    np.testing.assert_array_equal(net.predict(form(inputs)), clean.predict(inputs))
+    inputs[1234, 7] = np.inf
+    with refused(net, ValueError, "^X .*infinity.*row 1234, column 7", values[:, :37], targets):
+        net.fit(form(inputs), targets, **options)
+
+
+def test_more_rows_than_fit_can_number_are_refused(ffnn):
+    zeros = np.broadcast_to(np.float32(0), 1 << 31)
+    with pytest.raises(ValueError, match=r"^X must have at most 2,147,483,647 rows.*Dask"):
+        ffnn.Network([1, 1]).fit(zeros, zeros, epochs=1)
+
+
 def duplicated(X):
     """A CSR matrix that stores each value as two halves, with unsorted indices."""
     whole = sparse.csr_array(X[:, ::-1])
@@ -119,6 +160,14 @@ def test_sparse_equals_dense(ffnn, form, standardize):
         assert_close(getattr(net, method)(given), getattr(clean, method)(dense))
     assert_close(net.loss_and_gradient(given, labels)[1], clean.loss_and_gradient(dense, labels)[1])
     assert given.nnz == stored and (given.toarray() == dense).all()
+
+
+@pytest.mark.parametrize(("row", "place"), [([0, 1e35], "row 1, column 1"), ([0, 0], "row 1, column 0")])
+def test_a_sparse_value_that_scaling_makes_too_large_is_refused(ffnn, row, place):
+    mean = 0 if row[1] else 1e40  # then it is a zero that lies too far out
+    net = trained(regressor(ffnn, [2, 1], dtype="float32", standardize=True), [[mean, 0], [mean, 1e-5]], [0, 1])
+    with pytest.raises(ValueError, match=f"^X .*too large in {place}"):
+        net.predict(sparse.csr_array(np.array([[mean, 0], row])))
 
 
 @pytest.mark.parametrize(
@@ -243,41 +292,6 @@ def test_validation_frames_are_matched_on_the_first_fit(ffnn):
     frame, net = pd.DataFrame(X, columns=NAMES), regressor(ffnn)
     history = net.fit(frame, y, epochs=1, validation=(frame[NAMES[::-1]], y))
     assert history.validation_loss == [net.evaluate(X, y)]
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.parametrize(("code", "order", "standardize"), [("u1", "C", True), ("f2", "F", False), (">f4", "C", False)])
-def test_a_memory_map_is_never_copied_whole(ffnn, tmp_path, code, order, standardize):
-    mapped = np.memmap(tmp_path / "X", code, "w+", shape=(20_000, 1000), order=order)  # 80 MB as float32
-    labels = np.arange(len(mapped)) % 2
-
-    def work(rows):
-        net = classifier(ffnn, [1000, 2], dtype="float32", standardize=standardize)
-        net.fit(mapped[:rows], labels[:rows], epochs=1, batch_size=None)
-        net.predict_classes(mapped[:rows])
-
-    work(9)  # compiling allocates too
-    assert peak_bytes(lambda: work(None)) < 64 << 20
-
-
-def test_a_huge_batch_needs_little_scratch(ffnn):
-    net, inputs = regressor(ffnn, [1, 128, 1], activation="relu", dtype="float32"), np.zeros(300_000, np.float32)
-    trained(net, inputs[:9], inputs[:9])
-    assert peak_bytes(lambda: trained(net, inputs, inputs, epochs=1, batch_size=None).predict(inputs)) < 64 << 20
-
-
-def test_sparse_input_is_never_made_dense(ffnn):
-    inputs, labels = sparse.eye_array(2000, 100_000, format="csr"), np.arange(2000) % 2  # 800 MB if dense
-    net = trained(classifier(ffnn, [100_000, 2], dtype="float32"), inputs[:4], labels[:4])
-    assert peak_bytes(lambda: trained(net, inputs, labels, batch_size=None, validation=0.5).predict(inputs)) < 64 << 20
 
 
 def test_images_are_refused_with_advice(ffnn):

@@ -36,10 +36,12 @@ def assert_close(ours, theirs, dtype):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * max(np.abs(theirs).max(), 1e-3))
 
 
-def assert_same_passes(sizes, rows, dtype, to_input=np.asarray, **options):
+def assert_same_passes(sizes, rows, dtype, to_input=np.asarray, is_fitted=False, **options):
     ours, theirs = twins(sizes, dtype=dtype, **options)
     X, y = data(sizes, rows)
     X = to_input(X)
+    for net in (ours, theirs) if is_fitted else ():
+        net.fit(X, y, epochs=1, optimizer=SGD(1e-9))  # learns the scaling
     assert_close(ours.predict(X), theirs.predict(X), dtype)
     for a, b in zip(ours.loss_and_gradient(X, y), theirs.loss_and_gradient(X, y), strict=True):
         assert_close(a, b, dtype)
@@ -65,6 +67,44 @@ def test_every_batch_size(rows, dtype):
 @pytest.mark.parametrize("rows", [1, 30, 400])
 def test_sparse_first_layer(sizes, rows, dtype):
     assert_same_passes(sizes, rows, dtype, lambda X: sparse.csr_array(X * (X > 1.5)), activation="tanh")
+
+
+def sparse_in_physical_units(X):
+    """Mostly zeros, but for columns that are constant, far from zero, or full."""
+    X = X * (X > 1.5) * 10.0 ** (np.arange(X.shape[1]) % 9 - 5)
+    noise = np.random.default_rng(3).normal(size=len(X))
+    X[:, 0], X[:, 1], X[:, 2], X[:, -2], X[:, -1] = 0.3, 0, 1e7 + noise, noise, 5 * (noise > -1)
+    return sparse.csr_array(X)
+
+
+@pytest.mark.parametrize("sizes", [[5, 4, 2], [300, 1], [300, 3, 2], [3000, 40, 2], [1100, 300, 2], [70, 2100, 2]])
+@pytest.mark.parametrize("rows", [1, 30, 700])
+def test_standardised_sparse_first_layer(sizes, rows, dtype):
+    ours, theirs = twins(sizes, dtype=dtype, activation="tanh", standardize=True)
+    X, y = data(sizes, 700)
+    X = sparse_in_physical_units(X)
+    for net in ours, theirs:
+        net.fit(X, y, epochs=1, batch_size=None, optimizer=SGD(1e-9))
+    X, y = X[:rows], y[:rows]
+    assert_close(ours.predict(X), theirs.predict(X), dtype)
+    assert_close(ours.loss_and_gradient(X, y)[1], theirs.loss_and_gradient(X, y)[1], dtype)
+    for net in ours, theirs:
+        for optimizer in SGD(0.001), SGD(0.001, momentum=0.5):
+            net.fit(X, y, epochs=1, batch_size=400, optimizer=optimizer)
+    assert_close(ours.parameters, theirs.parameters, dtype)
+
+
+def test_adam_makes_no_steps_out_of_constant_sparse_columns(dtype):
+    net, (X, y) = fastffnn.Network([9, 20, 2], standardize=True, dtype=dtype, seed=0), data([9, 2], 300)
+    before = net.weights[0].copy()
+    net.fit(sparse_in_physical_units(X), y, epochs=3)
+    assert (net.weights[0] != before).any(axis=0).tolist() == [False] * 2 + [True] * 7
+
+
+def test_more_full_columns_than_a_panel_holds(dtype):
+    assert_same_passes(
+        [9000, 3, 2], 5, dtype, lambda X: sparse.csr_array(X + 9), is_fitted=True, activation="tanh", standardize=True
+    )
 
 
 @pytest.mark.parametrize("name", ["data", "indices"])
@@ -136,12 +176,24 @@ def test_batches_of_several_slabs(sizes, batch_size, given_as):
 
 
 @pytest.mark.usefixtures("many_workers")
+@pytest.mark.parametrize("sizes", [[5, 9, 3], [2000, 300, 2], [70_000, 3]])
+@pytest.mark.parametrize("batch_size", [1, 37, None])
+@pytest.mark.parametrize("form", [sparse_in_physical_units, np.asfortranarray])
+def test_threads_never_change_a_bit_of_standardised_tables(sizes, batch_size, form):
+    X, y = data(sizes, min(10 * (batch_size or 40), 3_000_000 // sizes[0]))
+    assert_same_on_any_threads(twins(sizes, standardize=True)[0], form(X), y, batch_size)
+
+
+@pytest.mark.usefixtures("many_workers")
 @pytest.mark.parametrize("sizes", [[4, 9, 3], [64, 100, 10], [784, 130, 10], [200, 520, 330, 270]])
 @pytest.mark.parametrize("batch_size", [1, 5, 37, 300, None])
 @pytest.mark.parametrize("activation", ["relu", "silu"])
 def test_threads_never_change_a_bit(sizes, batch_size, activation, dtype):
     start = twins(sizes, dtype=dtype, activation=activation, output="softmax", dropout=0.1, l2=1e-3)[0]
-    X, y = data(sizes, min(701, 9 * (batch_size or 701) + 1))
+    assert_same_on_any_threads(start, *data(sizes, min(701, 9 * (batch_size or 701) + 1)), batch_size)
+
+
+def assert_same_on_any_threads(start, X, y, batch_size):
     results = []
     for threads in 1, 2, 3, 5:
         net = copy.copy(start)
@@ -166,6 +218,8 @@ def test_rubbish_in_scratch_and_padding_reaches_no_result(monkeypatch, dtype):
     for sizes in [37, 3, 21, 2], [130, 70, 5]:
         for rows in 1, 5, 40, 200:
             assert_same_passes(sizes, rows, dtype, activation=lambda z: np.tanh(z) * (z / z), output="softmax")
+            for form in sparse_in_physical_units, np.asfortranarray:
+                assert_same_passes(sizes, rows, dtype, form, activation="tanh", standardize=True, is_fitted=True)
     for optimizer in SGD(), SGD(momentum=0.5), Adam():
         net = twins([37, 3, 21, 2], dtype=dtype, activation="sigmoid")[0]
         for batch_size in 1, 5, 200:

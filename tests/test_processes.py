@@ -101,6 +101,11 @@ def test_thread_limits_are_honoured(tmp_path, setup, environment):
     assert run(f"{setup}\ntrain(2)\nprint(used_threads())", tmp_path, **environment) == "False"
 
 
+@several_cores
+def test_a_limit_that_is_set_later_for_child_processes_is_not_ours(tmp_path):
+    assert run("new(); os.environ['OMP_NUM_THREADS'] = '1'; train(); print(used_threads())", tmp_path) == "True"
+
+
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
@@ -174,7 +179,7 @@ def test_no_kernel_touches_memory_beyond_an_array(tmp_path):
     source = """
     import ctypes, mmap
     from scipy import sparse
-    from fastffnn.compiled import engine, running
+    from fastffnn.compiled import engine, running, sources
     libc, rng, page = ctypes.CDLL(None), np.random.default_rng(0), mmap.PAGESIZE
 
     def guarded(values):
@@ -194,23 +199,24 @@ def test_no_kernel_touches_memory_beyond_an_array(tmp_path):
                 return lambda *arguments: guarded(np.zeros(*arguments))
             return getattr(np, name)
 
-    engine.np = running.np = GuardedNumPy()  # outputs, orders and results
+    engine.np = running.np = sources.np = GuardedNumPy()  # outputs, orders, results and windows
+    sources._WINDOW_BYTES = 5000
     engine.aligned = running.aligned = lambda size, dtype: guarded(np.zeros(size, dtype))  # parameters and scratch
     running.give_back = lambda scratch: None
     for trial in range(160):
         at_end = trial % 4 > 0
         sizes = [int(2 ** rng.uniform(0, 8.5)) for _ in range(rng.integers(2, 5))]
         sizes[-1] += 1
-        n, dtype, given = int(2 ** rng.uniform(0, 9)), rng.choice(["f", "d"]), rng.choice(["f", "d", "B"])
+        n, dtype, given = int(2 ** rng.uniform(0, 9)), rng.choice(["f", "d"]), rng.choice(list("fdBhle"))
         options = {"standardize": trial % 5 == 0, "dropout": 0.1, "dtype": dtype, "seed": 0}
         options |= {"activation": ["relu", "tanh"][trial % 2], "output": ["softmax", "identity"][trial % 3 > 0]}
         net = fastffnn.Network(sizes, **options)
         X = guarded(rng.integers(0, 3, (n, sizes[0])).astype(given))
         y = guarded(rng.random((n, sizes[-1])).astype(given) if trial % 3 else rng.integers(0, sizes[-1], n))
-        if trial % 7 == 0:
+        if trial % 7 in (0, 2):
             X = guarded(X.T.copy()).T
         net.predict(X[-1:])
-        if trial % 7 == 1:
+        if trial % 7 == 1 and given != "e":
             X = sparse.csr_array(X)
             X.data, X.indices, X.indptr = guarded(X.data), guarded(X.indices), guarded(X.indptr)
         net.fit(X, y, epochs=2, batch_size=int(2 ** rng.uniform(0, 9)), sample_weight=guarded(np.ones(n)))

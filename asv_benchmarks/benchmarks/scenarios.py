@@ -60,19 +60,21 @@ def dropout_and_class_weights(workload: Workload) -> Run:
     return training(workload, models.network(workload, dropout=0.2), class_weight="balanced")
 
 
-def three_epochs(workload: Workload, *, dataframe: bool) -> Run:
+def three_epochs(workload: Workload, *, dataframe: bool, rows: int | None = None) -> Run:
     import pandas as pd
 
-    X, y = workload.data()
+    X, y = workload.data(rows)
     return training(
         workload, data=(pd.DataFrame(X.astype(np.float64)).add_prefix("x") if dataframe else X, y), epochs=3
     )
 
 
-def sparse_input(*, train: bool, dense: bool) -> Run:
+def sparse_input(*, train: bool, dense: bool, standardize: bool = False) -> Run:
     X, y = SPARSE.data(20 * SPARSE.batch_rows)
     X = X.toarray() if dense else X
-    return training(SPARSE, data=(X, y)) if train else partial(models.network(SPARSE).predict, X)
+    net = models.network(SPARSE, standardize=standardize)
+    fit = warmed(training(SPARSE, net, (X, y)))
+    return fit if train else partial(net.predict, X)
 
 
 def loss_and_gradient(workload: Workload) -> Run:
@@ -160,10 +162,14 @@ FEATURES: dict[str, Callable[[], Run]] = {
     "dropout and class weights": partial(dropout_and_class_weights, WORKLOADS["narrow"]),
     "float32 array": partial(three_epochs, WORKLOADS["default"], dataframe=False),
     "float64 DataFrame": partial(three_epochs, WORKLOADS["default"], dataframe=True),
+    "large float32 array": partial(three_epochs, WORKLOADS["default"], dataframe=False, rows=1_000_000),
+    "large float64 DataFrame": partial(three_epochs, WORKLOADS["default"], dataframe=True, rows=1_000_000),
     "dense predict": partial(sparse_input, train=False, dense=True),
     "sparse predict": partial(sparse_input, train=False, dense=False),
     "dense fit": partial(sparse_input, train=True, dense=True),
     "sparse fit": partial(sparse_input, train=True, dense=False),
+    "standardised sparse predict": partial(sparse_input, train=False, dense=False, standardize=True),
+    "standardised sparse fit": partial(sparse_input, train=True, dense=False, standardize=True),
     "predict": partial(bulk, WORKLOADS["narrow"]),
     "loss_and_gradient": partial(loss_and_gradient, WORKLOADS["narrow"]),
     "fit calls": partial(fit_calls, WORKLOADS["tiny"]),

@@ -149,8 +149,17 @@ LIMITS: dict[str, Callable[[], list[Reading]]] = {
     "smooth": partial(features, *((name, "relu", 1.6) for name in SMOOTH_ACTIVATIONS)),
     "own_function": partial(features, ("own silu", "silu", 1.15), ("own squared_error", "squared_error", 1.15)),
     "dropout": partial(features, ("dropout and class weights", "relu", 1.3)),
-    "dataframe": partial(features, ("float64 DataFrame", "float32 array", 1.2)),
-    "sparse": partial(features, ("sparse predict", "dense predict", 0.2), ("sparse fit", "dense fit", 0.5)),
+    "dataframe": partial(
+        features, *((f"{size}float64 DataFrame", f"{size}float32 array", 1.2) for size in ("", "large "))
+    ),
+    "sparse": partial(
+        features,
+        *(
+            (f"{kind} {use}", f"dense {use}", limit)
+            for kind in ("sparse", "standardised sparse")
+            for use, limit in (("predict", 0.2), ("fit", 0.5))
+        ),
+    ),
     "gradient": partial(features, ("loss_and_gradient", "predict", 3.5)),
     "fit_call": partial(call_overhead, "fit"),
     "partial_fit_call": partial(call_overhead, "partial_fit"),

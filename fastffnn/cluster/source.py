@@ -83,7 +83,7 @@ class Block:
         reading, weights = self.reading, None
         if self.sample_weight is not None:
             name = reading.prefix + "sample_weight"
-            weights = self._selected(read_sample_weight(self.sample_weight, len(self.rows), name))
+            weights = self._selected(read_sample_weight(self.sample_weight, len(self.rows), name)).astype(np.float64)
         if reading.class_weights is not None:
             by_class = reading.class_weights[self.classes_to_weigh()]
             weights = by_class if weights is None else by_class * weights
@@ -100,9 +100,11 @@ class Block:
         """Finite numbers, row by row, in no more bytes than they need. Here an error can still name their row."""
         dtype = self.reading.architecture.dtype
         precision = np.dtype(np.float64) if scaling else dtype
-        values = table.for_random_access(precision).values
-        if table.is_sparse or not np.can_cast(values.dtype, precision):
-            values = Rows(table.name, values).take(slice(None), precision)
+        values = table.values
+        if table.is_sparse:
+            values = table.take(slice(None), precision)
+        elif not (isinstance(values, np.ndarray) and np.can_cast(values.dtype, precision)):
+            values = table.packed(precision)
         if not np.isfinite(values.data if table.is_sparse else values).all():
             table.check_finite(dtype, scaling)
         return values if table.is_sparse else np.ascontiguousarray(values)

@@ -17,9 +17,9 @@ from fastffnn_kernels.scheduling import Schedule, Scheduler
 from ..architecture import Architecture
 from ..engine import Descent, Engine, Epochs, Losses, Samples
 from ..form import Form
-from ..rows import Rows
+from ..rows import ROW_NUMBER, Rows
 from . import running
-from .feeding import Feed, handle, statistics
+from .feeding import Feed, Scalings, handle
 from .pacing import Pacer
 from .running import BAD_INPUT, BATCH_LOSS, EPOCHS, FIRST_LOSS, STEPS, WORST_LOSS, Course, Paced
 
@@ -49,7 +49,7 @@ class CompiledEngine(Engine):
 
     def use_form(self, form: Form) -> None:
         super().use_form(form)
-        self._scalings = statistics(form.input_scaling), statistics(form.target_scaling)
+        self._scalings = Scalings.of(form.input_scaling, form.target_scaling, self.state.dtype)
         # Filled on first use. A new table, so that a thread still preparing for the old form fills only the old one.
         self._direct: dict[int, tuple[Any, ...]] = {}
 
@@ -60,7 +60,7 @@ class CompiledEngine(Engine):
             return None, None
         operations = [operation for _, operation in Planner(cuts).forward_pass()]
         tables = pack(Layer, *cuts.layers), pack(Operation, *operations)
-        state, scalings = self.state, self._scalings
+        state, scalings = self.state, self._scalings[:2]
         job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), cuts.row_size, *map(handle, scalings))
         return pack(RowJob, job), (tables, state, scalings)
 
@@ -102,7 +102,7 @@ class CompiledEngine(Engine):
         stepping = (descent.rule, bool(descent.l2 or descent.batch_l2 or descent.weight_decay)) if descent else ()
         course = Course(orders, epochs, count, batch_size, step_work)
         is_plain = feed.is_plain and orders is None
-        return self._schedule(goal, planned, workers, feed.sparsity, is_plain, *stepping), course
+        return self._schedule(goal, planned, workers, feed.sparsity, feed.full_columns, is_plain, *stepping), course
 
     def _check(self, results: np.ndarray, samples: Samples) -> None:
         if results.item(BAD_INPUT):
@@ -117,41 +117,61 @@ class CompiledEngine(Engine):
         threads: int | None,
         outputs: Sequence[np.ndarray] = (),
         loss_cap: float = math.inf,
+        places: np.ndarray | None = None,
     ) -> tuple[float, Any]:
         """One pass over the rows that changes no parameter. Return the loss and the gradient, if those are its goal."""
         feed = Feed(samples, self.state.dtype, self._scalings)
-        orders = None if subset is None else np.ascontiguousarray(subset, np.int64)[None]
+        orders = None if subset is None else np.ascontiguousarray(subset, ROW_NUMBER)[None]
         paced, course = self._plan(goal, feed, orders, threads)
+        course = course if places is None else course._replace(places=places)
         schedule, settings = paced.schedule, (loss_cap, *_NO_TRAINING)
         scratch, results = running.take_scratch(schedule.scratch_bytes), running.new_results(schedule)
         running.run(paced, self.state, scratch, feed, course, settings, results, outputs)
         gradient = self.flatten(self._gradient_in(scratch, schedule)) if goal == "gradient" else None
         running.give_back(scratch)
         if results.item(BAD_INPUT) and schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
-            return self._pass(goal, samples, np.arange(feed.count), threads, outputs, loss_cap)
+            return self._pass(goal, samples, np.arange(feed.count, dtype=ROW_NUMBER), threads, outputs, loss_cap)
         self._check(results, samples)
         return results.item(BATCH_LOSS), gradient
+
+    def _copy(self, X: Rows, rows: np.ndarray | None, out: np.ndarray, threads: int | None) -> None:
+        """A `Copier`. It reads the rows in their stored order, so that neighbours share cache lines."""
+        places = None
+        if rows is not None:
+            pairs = np.empty((len(rows), 2), ROW_NUMBER)
+            pairs[:, 0], pairs[:, 1] = np.arange(len(rows), dtype=ROW_NUMBER), rows
+            pairs.view(np.int64).sort(axis=0)  # several times faster than argsort
+            places, rows = pairs.T.copy()
+        self._pass("copy", Samples(X, _NO_TARGETS), rows, threads, [out], places=places)
 
     def _gradient_in(self, scratch: running.Scratch, schedule: Schedule) -> np.ndarray:
         return scratch.memory[: schedule.scratch_bytes].view(self.state.dtype)[schedule.plan.first_partial :]
 
     def _per_row(
-        self, goal: str, samples: Samples, widths: Sequence[int], last_dtype: np.dtype, threads: int | None = None
+        self,
+        goal: str,
+        samples: Samples,
+        widths: Sequence[int],
+        last_dtype: np.dtype,
+        threads: int | None = None,
+        subset: np.ndarray | None = None,
     ) -> list[np.ndarray]:
-        count = samples.X.count
+        count = samples.X.count if subset is None else len(subset)
         outputs = [np.empty((count, width), self.state.dtype) for width in widths[:-1]]
         outputs.append(np.empty((count, widths[-1]), last_dtype))
         if count:
-            self._pass(goal, samples, None, threads, outputs)
+            self._pass(goal, samples, subset, threads, outputs)
         return outputs
 
-    def predict(self, X: Rows, threads: int | None = None, *, logits: bool = False) -> np.ndarray:
+    def predict(
+        self, X: Rows, threads: int | None = None, *, logits: bool = False, subset: np.ndarray | None = None
+    ) -> np.ndarray:
         goal, widths = "logits" if logits else "predict", self.architecture.sizes[-1:]
-        if 0 < X.count <= self._network.few_rows and type(X.values) is np.ndarray:
+        if 0 < X.count <= self._network.few_rows and type(X.values) is np.ndarray and subset is None:
             key = _planned_rows(X.count) * (-1 if logits else 1)
             if (outputs := self.predict_row(X.values, (X.count, *widths), key)) is not None:
                 return outputs
-        return self._per_row(goal, Samples(X, _NO_TARGETS), widths, self.output_dtype, threads)[0]
+        return self._per_row(goal, Samples(X, _NO_TARGETS), widths, self.output_dtype, threads, subset)[0]
 
     def forward(self, X: Rows) -> list[np.ndarray]:
         return self._per_row("forward", Samples(X, _NO_TARGETS), self.architecture.sizes[1:], self.output_dtype)
@@ -177,13 +197,13 @@ class CompiledEngine(Engine):
         return self._pass("gradient", samples, subset, threads, loss_cap=loss_cap)
 
     def step(self, gradient: np.ndarray, descent: Descent, rate: float) -> float:
-        paced = self._schedule("step", 1, 1, 0, False, descent.rule, True)
+        paced = self._schedule("step", 1, 1, 0, None, False, descent.rule, True)
         schedule, rates = paced.schedule, np.array([rate], np.float64)
         scratch, results = running.take_scratch(schedule.scratch_bytes), running.new_results(schedule)
         padded = self._gradient_in(scratch, schedule)
         padded[:] = 0
         self.assign(padded, gradient)
-        unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, (None, None))
+        unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, Scalings())
         settings = self._settings(Epochs(_NO_TARGETS, 1, rates), descent)
         self.steps += 1
         running.run(paced, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings, results)
@@ -191,8 +211,8 @@ class CompiledEngine(Engine):
         return float(results[EPOCHS + 1 :].sum())
 
     def shuffled(self, rows: np.ndarray | int, key: int, first: int, epochs: int) -> np.ndarray:
-        numbers = None if isinstance(rows, int) else np.ascontiguousarray(rows, np.int64)
-        orders = np.empty((epochs, rows if isinstance(rows, int) else len(rows)), np.int64)
+        numbers = None if isinstance(rows, int) else np.ascontiguousarray(rows, ROW_NUMBER)
+        orders = np.empty((epochs, rows if isinstance(rows, int) else len(rows)), ROW_NUMBER)
         launch.shuffler()(handle(numbers), id(orders), orders.shape[1], key, first, epochs)
         return orders
 
@@ -210,9 +230,9 @@ class CompiledEngine(Engine):
         report: Callable[[float], None] | None = None,
     ) -> Losses:
         orders = epochs.orders
-        if orders.strides[1] != 8 or orders.dtype != np.int64:
-            orders = np.ascontiguousarray(orders, np.int64)
-        feed = Feed(samples, self.state.dtype, self._scalings)
+        if orders.strides[1] != ROW_NUMBER.itemsize or orders.dtype != ROW_NUMBER:
+            orders = np.ascontiguousarray(orders, ROW_NUMBER)
+        feed = Feed(samples, self.state.dtype, self._scalings, partial(self._copy, threads=threads))
         paced, course = self._plan("train", feed, orders, threads, epochs.batch_size, descent)
         schedule = paced.schedule
         results = running.new_results(schedule, course.epochs)

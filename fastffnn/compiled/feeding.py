@@ -1,34 +1,38 @@
-"""Handing samples to the kernels: in place where they can read them, or else converted a chunk at a time."""
+"""Handing samples to the kernels."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastffnn_kernels.cuts import power_of_two
+from fastffnn_kernels.sparse import Centring
 
 from ..engine import Samples
 from ..form import Scaling
-from ..rows import Index, Rows
+from ..rows import Rows
+from .sources import Copier, Source, for_shuffling, readable_vector, source_of
 
-# By type code, as the kernels go: where a long double has 64 bits, its dtype equals float64 and its code does not.
-_FLOATS, _READABLE = "fd", "fdB?"
 _COST_OF_NON_ZERO = 8  # in dense inputs
-Scalings = tuple[np.ndarray | None, np.ndarray | None]  # of X and of y
 
 
 def handle(array: np.ndarray | None) -> int:
     return 0 if array is None else id(array)
 
 
-def statistics(scaling: Scaling | None) -> np.ndarray | None:
+def _statistics(scaling: Scaling | None) -> np.ndarray | None:
     return None if scaling is None else np.array([scaling.mean, 1 / scaling.scale, scaling.scale])
 
 
-def _in_place(rows: Rows) -> np.ndarray | None:
-    values = rows.values
-    if not isinstance(values, np.ndarray) or values.dtype.char not in _READABLE or not values.dtype.isnative:
-        return None
-    return values.view(np.uint8) if values.dtype.kind == "b" else values
+class Scalings(NamedTuple):
+    """A form's, as the kernels read them."""
+
+    X: np.ndarray | None = None
+    y: np.ndarray | None = None
+    centring: Centring | None = None
+
+    @classmethod
+    def of(cls, inputs: Scaling | None, targets: Scaling | None, dtype: np.dtype) -> "Scalings":
+        return cls(_statistics(inputs), _statistics(targets), inputs and Centring.of(*inputs, dtype))
 
 
 def _has_plain_rows(X: np.ndarray, dtype: np.dtype) -> bool:
@@ -36,59 +40,60 @@ def _has_plain_rows(X: np.ndarray, dtype: np.dtype) -> bool:
 
 
 class Feed:
-    """Owns the arrays that a job has handles of."""
+    """Owns the arrays that a job has handles of. Give `copy` if the rows will be shuffled."""
 
-    def __init__(self, samples: Samples, dtype: np.dtype, scalings: Scalings) -> None:
-        X, y, self._weights = self._samples = samples
-        self.count, self._dtype, self._scalings = X.count, dtype, scalings
-        is_sparse = X.is_sparse and scalings[0] is None  # centring leaves no zeros
-        self.sparsity = power_of_two(X.count * X.width // (_COST_OF_NON_ZERO * X.values.nnz + 1)) if is_sparse else 0
-        arrays: Any = _csr_arrays(X, dtype) if is_sparse else (_in_place(X), None, None)
-        self._X, self._indices, self._pointers = arrays
-        self._y = _in_place(y) if isinstance(y, Rows) else y
-        self._X_origin, self._y_origin = 0 if self._X is None else -1, 0 if self._y is None else -1
+    def __init__(self, samples: Samples, dtype: np.dtype, scalings: Scalings, copy: Copier | None = None) -> None:
+        X, y, weights, self._factors, self._classes = samples
+        self._weights = None if weights is None else readable_vector(weights)
+        self.count, self.sparsity = X.count, 0
+        self.full_columns: int | None = None
+        self._sparse: tuple[np.ndarray | None, ...] = (None,) * 5  # `Job.X_indices` to `Job.X_full`
+        if X.is_sparse:
+            self._sparse = *_checked_indices(X), *(scalings.centring or (None,) * 3)
+            self.X = Source(readable_vector(X.values.data), scalings.X)
+            self.full_columns = len(scalings.centring.full) if scalings.centring else None
+            entries = X.values.nnz + X.count * (self.full_columns or 0)
+            self.sparsity = power_of_two(X.count * X.width // (_COST_OF_NON_ZERO * entries + 1))
+        else:
+            self.X = source_of(X, scalings.X, dtype)
+            self.X = for_shuffling(self.X, X, dtype, copy) if copy else self.X
+        self.y = source_of(y, scalings.y, dtype) if isinstance(y, Rows) else Source(y, scalings.y)
+        self.window_rows = min(self.X.window_rows or self.y.window_rows, self.y.window_rows or self.X.window_rows)
         # Whether a product could take its rows from X as it is.
-        self.is_plain = arrays[0] is X.values and scalings[0] is None and _has_plain_rows(X.values, dtype)
-        # Values per row that have to be converted.
-        self.staged_width = X.width * (self._X is None) + (y.width if isinstance(y, Rows) and self._y is None else 0)
-
-    def stage(self, index: Index, position: int) -> None:
-        """Convert the rows that come next, from this position in the epoch."""
-        X, y, _ = self._samples
-        if self._X_origin >= 0:
-            is_direct = self._scalings[0] is None and isinstance(X.values, np.ndarray)  # frames come as float64
-            self._X, self._X_origin = X.dense(index, self._dtype if is_direct else np.float64), position
-        if self._y_origin >= 0 and isinstance(y, Rows):
-            self._y, self._y_origin = y.dense(index), position
+        self.is_plain = self.X.table is X.values and scalings.X is None and _has_plain_rows(X.values, dtype)
 
     def fields(self) -> tuple[Any, ...]:
-        """`Job.X` to `Job.weights`."""
-        X_scaling, y_scaling = self._scalings
-        X = id(self._X), handle(self._indices), handle(self._pointers), self._X_origin, handle(X_scaling)
-        return *X, id(self._y), self._y_origin, handle(y_scaling), handle(self._weights)
+        """`Job.X` to `Job.classes`."""
+        X, y, weights = self.X, self.y, (self._weights, self._factors, self._classes)
+        sparse = map(handle, self._sparse) if self.sparsity else (0, 0, 0, 0, 0)
+        return (
+            id(X.table),
+            X.origin,
+            handle(X.scaling),
+            *sparse,
+            id(y.table),
+            y.origin,
+            handle(y.scaling),
+            *map(handle, weights),
+        )
 
 
-def _packed(vector: np.ndarray, dtype: Any) -> np.ndarray:
-    """The kernels take an element's size from the stride, and NumPy calls one element contiguous with any stride."""
-    vector = np.ascontiguousarray(vector, dtype)
+def _packed(vector: np.ndarray) -> np.ndarray:
+    """The kernels take an index's size from the stride, and NumPy calls one element contiguous with any stride."""
+    vector = np.ascontiguousarray(vector, np.int32 if vector.dtype == np.int32 else np.int64)
     return vector if vector.strides[0] == vector.itemsize else vector.copy()
 
 
-def _csr_arrays(X: Rows, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Checked, because SciPy does not stop anyone from building a matrix whose indices point outside it."""
+def _checked_indices(X: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """SciPy does not stop anyone from building a matrix whose indices point outside it."""
     matrix = X.values
-    values = _packed(matrix.data, matrix.dtype.char if matrix.dtype.char in _FLOATS else dtype)
-    indices, pointers = (
-        _packed(x, np.int32 if x.dtype == np.int32 else np.int64) for x in (matrix.indices, matrix.indptr)
-    )
+    indices, pointers = _packed(matrix.indices), _packed(matrix.indptr)
     used = slice(pointers[0], pointers[-1])
     if (
         len(pointers) != X.count + 1
-        or not 0 <= used.start <= used.stop <= min(len(values), len(indices))
+        or not 0 <= used.start <= used.stop <= min(len(matrix.data), len(indices))
         or np.less(pointers[1:], pointers[:-1]).any()
         or not 0 <= indices[used].min(initial=0) <= indices[used].max(initial=0) < X.width
     ):
         raise ValueError(f"{X.name} must be a valid sparse matrix, got indices outside its shape")
-    if not float(max(values[used].max(initial=0), -values[used].min(initial=0))) <= float(np.finfo(dtype).max):
-        X.check_finite(dtype)
-    return values, indices, pointers
+    return indices, pointers

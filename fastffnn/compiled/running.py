@@ -12,7 +12,6 @@ from fastffnn_kernels.layout import aligned
 from fastffnn_kernels.records import Job, Result, pack
 from fastffnn_kernels.scheduling import Schedule
 
-from ..rows import CHUNK_VALUES
 from .feeding import Feed, handle
 from .pacing import Pacer
 
@@ -66,6 +65,7 @@ class Course(NamedTuple):
     rows: int  # in an epoch
     batch_size: int
     step_work: int
+    places: np.ndarray | None = None  # where in the outputs each row goes, if not in the order of the visits
 
     def rows_before(self, slab: int, slab_rows: int) -> int:
         step, within = divmod(slab, -(-self.batch_size // slab_rows))
@@ -92,25 +92,29 @@ def run(
 
     `settings` are the fields from `Job.loss_cap` on.
     """
-    orders, epochs, count, batch_size, step_work = course
+    orders, epochs, count, batch_size, step_work, places = course
     (schedule, pacer), plan = paced, paced.schedule.plan
     slabs_per_batch = -(-batch_size // plan.slab)
     slabs_per_epoch, slab_work = -(-count // batch_size) * slabs_per_batch, step_work // slabs_per_batch
 
     handles = np.array([id(output) for output in outputs], np.int64) if outputs else None
     start, end = 0, epochs * slabs_per_epoch
+    staged_until = 0 if feed.window_rows else end
     while start < end and not results.item(BAD_INPUT) and (not start or not goes_on or goes_on()):
-        workers, work = pacer.next_job(slab_work)
-        stop = min(start + max(1, work // (slab_work + _OPERATION_WORK * schedule.operation_count)), end)
-        if feed.staged_width:
-            epoch, most = start // slabs_per_epoch, max(1, CHUNK_VALUES // (feed.staged_width * plan.slab))
-            stop = min(stop, start + most, (epoch + 1) * slabs_per_epoch)
-            first, last = course.rows_before(start, plan.slab), course.rows_before(stop, plan.slab)
+        if start == staged_until:
+            epoch = start // slabs_per_epoch
+            staged_until = min(start + max(1, feed.window_rows // plan.slab), (epoch + 1) * slabs_per_epoch)
+            first, last = course.rows_before(start, plan.slab), course.rows_before(staged_until, plan.slab)
             rows = slice(first - epoch * count, last - epoch * count)
-            feed.stage(rows if orders is None else orders[epoch, rows], rows.start)
+            for source in feed.X, feed.y:
+                source.stage(rows if orders is None else orders[epoch, rows], rows.start)
+        workers, work = pacer.next_job(slab_work)
+        stop = min(start + max(1, work // (slab_work + _OPERATION_WORK * schedule.operation_count)), staged_until)
         claims = launch.new_claims(schedule.task_count) if workers > 1 else None
         where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
-        job = pack(Job, (*where, handle(orders), *feed.fields(), handle(handles), id(results), *settings))
+        job = pack(
+            Job, (*where, handle(orders), *feed.fields(), handle(handles), handle(places), id(results), *settings)
+        )
         began = time.perf_counter()
         launch.run(job, state.itemsize, workers)
         if schedule.workers > 1 and (

@@ -54,7 +54,8 @@ def training_pair(model: Any, X: Any, y: Any, reset: bool, numeric: bool) -> tup
 def row_weights(value: Any, count: int, name: str) -> np.ndarray | None:
     if value is None:
         return None
-    return read_sample_weight(np.full(count, value) if np.isscalar(value) else value, count, name)
+    weights = read_sample_weight(np.full(count, value) if np.isscalar(value) else value, count, name)
+    return weights.astype(np.float64, copy=False)
 
 
 def require_some_weight(weights: np.ndarray, rows: str) -> None:

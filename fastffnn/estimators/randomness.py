@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from fastffnn_kernels.twister import shuffle_epochs
 
 from ..engine import Engine
+from ..rows import ROW_NUMBER
 
 _ROWS_WORTH_COMPILED_SHUFFLES = 4096  # reading a generator's state takes as long as NumPy's shuffle of 3,000 rows
 _per_thread = threading.local()
@@ -36,14 +37,14 @@ class Shuffler:
     """Epoch orders, each a shuffle of the one before."""
 
     def __init__(self, rows: np.ndarray, rng: np.random.RandomState, most_epochs: int) -> None:
-        self._order, self._rng = rows, rng
+        self._order, self._rng = rows.astype(ROW_NUMBER, copy=False), rng
         self._state: Any = None
         if len(rows) * most_epochs >= _ROWS_WORTH_COMPILED_SHUFFLES:
             state = rng.get_state(legacy=False)
             self._state = state if state["bit_generator"] == "MT19937" else None
 
     def orders(self, epochs: int) -> np.ndarray:
-        orders = np.empty((epochs, len(self._order)), np.int64)
+        orders = np.empty((epochs, len(self._order)), ROW_NUMBER)
         if self._state is None:
             for epoch in range(epochs):
                 orders[epoch] = orders[epoch - 1] if epoch else self._order

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine import Epochs, Samples
+from ..rows import ROW_NUMBER
 from ..training import epochs_per_call
 from .inputs import require_some_weight
 from .networks import Binding
@@ -72,7 +73,7 @@ class StochasticRun:
     def run(self, subset: np.ndarray | None, rng: np.random.RandomState, epochs: int) -> bool:
         """Train on the rows in `subset`, or on all, and say whether the stopping rule ended it."""
         model, settings, engine, weights = self._model, self._settings, self._engine, self._samples.weights
-        rows = np.arange(self._samples.X.count) if subset is None else subset
+        rows = np.arange(self._samples.X.count, dtype=ROW_NUMBER) if subset is None else subset
         count, span = len(rows), 1
         batch_size = min(settings.batch_size or _AUTO_BATCH_SIZE, count)
         has_zeros = weights is not None and not weights.all()

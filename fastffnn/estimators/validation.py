@@ -13,7 +13,7 @@ from .inputs import require_some_weight
 
 def split(samples: Samples, engine: Engine, fraction: float, rng: np.random.RandomState) -> tuple[np.ndarray, Samples]:
     """The numbers of the rows to train on, and a copy of the others."""
-    X, y, weights = samples
+    X, y, weights, *_ = samples
     strata = None
     if isinstance(y, Rows) and y.width == 1 and engine.architecture.class_count:
         strata = y.values.astype(bool)
@@ -33,7 +33,7 @@ class Validation:
     """Weighted accuracy for a classifier, and R² averaged over the outputs for a regressor."""
 
     def __init__(self, engine: Engine, samples: Samples) -> None:
-        self._engine, (self._X, y, weights) = engine, samples
+        self._engine, (self._X, y, weights, *_) = engine, samples
         engine.check_finite(self._X, y)
         if weights is not None:
             require_some_weight(weights, "validation")

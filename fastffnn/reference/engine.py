@@ -60,16 +60,17 @@ class ReferenceEngine(Engine):
         else:
             y = (samples.y[index, None] == np.arange(zs[-1].shape[1])).astype(zs[-1].dtype)
         losses, last = loss_and_residuals(self.architecture.loss, self._activations[-1], zs[-1], y, cap)
-        if samples.weights is not None:
-            weights = samples.weights[index, None].astype(y.dtype)
+        if samples.is_weighted:
+            weights = samples.weights_of(index)[:, None].astype(y.dtype)
             losses, last = losses * weights, last * weights
         residuals = backprop.backward(self.weights, self._activations, zs, last, masks)
         return float(losses.sum(dtype=np.float64)), activities, residuals
 
-    def _per_row(self, X: Rows, compute: Callable[[slice], Arrays]) -> Arrays:
-        results = [np.empty((X.count, *empty.shape[1:]), empty.dtype) for empty in compute(slice(0, 0))]
-        for piece in self._pieces(X, X.count):
-            for result, values in zip(results, compute(piece), strict=True):
+    def _per_row(self, X: Rows, compute: Callable[[Index], Arrays], subset: np.ndarray | None = None) -> Arrays:
+        count = X.count if subset is None else len(subset)
+        results = [np.empty((count, *empty.shape[1:]), empty.dtype) for empty in compute(slice(0, 0))]
+        for piece in self._pieces(X, count):
+            for result, values in zip(results, compute(piece if subset is None else subset[piece]), strict=True):
                 result[piece] = values
         return results
 
@@ -77,12 +78,14 @@ class ReferenceEngine(Engine):
         return self.form.target_scaling.undo(outputs) if self.form.target_scaling else outputs
 
     @_quiet
-    def predict(self, X: Rows, threads: int | None = None, *, logits: bool = False) -> np.ndarray:
-        def compute(piece: slice) -> Arrays:
+    def predict(
+        self, X: Rows, threads: int | None = None, *, logits: bool = False, subset: np.ndarray | None = None
+    ) -> np.ndarray:
+        def compute(piece: Index) -> Arrays:
             zs, activities = self._forward(X, piece, self._no_masks)
             return [self._in_user_units(zs[-1] if logits else activities[-1])]
 
-        return self._per_row(X, compute)[0]
+        return self._per_row(X, compute, subset)[0]
 
     @_quiet
     def forward(self, X: Rows) -> Arrays:
@@ -95,7 +98,7 @@ class ReferenceEngine(Engine):
 
     @_quiet
     def jacobian(self, X: Rows) -> np.ndarray:
-        def compute(piece: slice) -> Arrays:
+        def compute(piece: Index) -> Arrays:
             zs, by_output = self._forward(X, piece, self._no_masks)[0], []
             for unit in np.eye(self.architecture.sizes[-1], dtype=self.architecture.dtype):
                 last = through_output(self._activations[-1], zs[-1], unit)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from .memory import Matrix, Pointer, advance, data_of, int64_at, stride_of
+from .memory import Matrix, Pointer, advance, data_of, int32_at, stride_of
 from .native import inlined
-from .records import Job, Layer
+from .records import ORDER_BYTES, Job, Layer
 
 
 class Slab(NamedTuple):
@@ -54,9 +54,9 @@ def weights_of(layer: Layer, vector: Pointer) -> Matrix:
 
 @inlined
 def order_from(job: Job, epoch: int, position: int) -> int:
-    return data_of(job.orders) + epoch * stride_of(job.orders, 0) + 8 * position if job.orders else 0
+    return data_of(job.orders) + epoch * stride_of(job.orders, 0) + ORDER_BYTES * position if job.orders else 0
 
 
 @inlined
 def row_number(block: Block, row: int) -> int:
-    return int64_at(block.order)[row] if block.order else block.position + row
+    return int32_at(block.order)[row] if block.order else block.position + row

@@ -27,6 +27,7 @@ _PIECE_COLUMNS = 2048  # long rows let the step stream its three vectors: 64 col
 _ROWS_PER_PARTIAL, _MOST_SHARES = 64, 16
 # A segment is worth a hand-over, and has far more weights than the share of z that it passes on.
 _SEGMENT_WORK, _SEGMENT_INPUTS, _SEGMENT_INPUTS_PER_ROW = 25_000, 64, 3
+_COPY_WORK = 3  # for a value that is read on its own
 _FEW_ROWS_WORK = 60_000  # 10 to 25 µs; beyond it, threads make up for the 12 µs that following a plan costs
 
 Rule = str | Expression
@@ -49,6 +50,8 @@ class Network:
 
     def work(self, goal: str, rows: int, sparsity: int) -> int:
         """Roughly: the passes over the rows, and the traffic over the weights."""
+        if goal == "copy":
+            return _COPY_WORK * self.layout.sizes[0] * rows
         forward = (self._first_work // (sparsity or 1) + self._other_work) * rows
         if goal in ("train", "gradient", "residuals"):
             return forward * 3 + self._all_vectors * 16
@@ -57,10 +60,12 @@ class Network:
 
 
 class Request(NamedTuple):
-    goal: str  # "row", "predict", "logits", "forward", "residuals", "jacobian", "loss", "gradient", "train" or "step"
+    # "row", "predict", "logits", "forward", "residuals", "jacobian", "loss", "gradient", "train", "step" or "copy"
+    goal: str
     batch_size: int
     workers: int
     sparsity: int = 0  # 0 for dense X, else about how many times cheaper its first layer is
+    full_columns: int | None = None  # for sparse X that is scaled: see `sparse.py`
     is_plain: bool = False  # X has the network's dtype and units, and its rows are contiguous and taken in order
     optimizer: str = ""
     is_regularised: bool = False
@@ -122,8 +127,17 @@ class Cuts:
         is_direct = request.goal == "row" or (rows <= self.network.few_rows and not self.has_gradient)
         if self.partials or layer.is_flipped or is_direct or (request.sparsity and not index):
             count = 1
-        edges = (min(layer.inputs, round_up(layer.inputs * i // count, self.layout.line)) for i in range(count + 1))
-        return list(pairwise(edges))
+        return self._ranges(layer.inputs, count)
+
+    def _ranges(self, width: int, count: int) -> list[tuple[int, int]]:
+        return list(pairwise(min(width, round_up(width * i // count, self.layout.line)) for i in range(count + 1)))
+
+    def centres(self) -> list[tuple[int, int]]:
+        """Ranges of the inputs, for workers to share the product of a sparse matrix's offsets and the weights."""
+        if self.request.full_columns is None:
+            return []
+        inputs, work = self.layers[0].inputs, 4 * self.network.vectors[0]
+        return self._ranges(inputs, power_of_two(min(_MOST_SHARES, work // _SEGMENT_WORK, inputs // _SEGMENT_INPUTS)))
 
     def _block(self) -> int:
         most = _BLOCK_ROWS if self._weight_bytes < _LARGE_WEIGHTS_BYTES else _LARGE_BLOCK_ROWS

@@ -9,18 +9,16 @@ from numba import types
 
 from . import layers, native
 from .blocks import Block
-from .gathering import gather_rows
+from .gathering import READABLE, gather_rows
 from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
-    FLOAT64,
-    UINT8,
     Pointer,
     address_of,
     data_of,
     dimensions_of,
     float64_at,
-    int64_at,
+    int32_at,
     layer_at,
     length_of,
     null_pointer,
@@ -39,6 +37,7 @@ from .routines import load_routines
 from .transfer import emit, scaling_at
 
 MOST_STACK_BYTES = 128 * 1024  # a quarter of the smallest usual stack of a thread
+_IS_READABLE = np.isin(np.arange(256), list(READABLE))
 
 
 class Strided(NamedTuple):
@@ -62,7 +61,7 @@ def _predict(handle: int, rows: int, x: Strided, out: Strided, like: Pointer) ->
     X, scaling = inputs_of(layer, block, layer.below, 0, layer.inputs), float64_at(scaling_at(job.X_scaling))
     gather_rows(
         X.data, X.stride, rows, X.columns, x.address, x.type_code, x.row_bytes, x.column_bytes,
-        int64_at(0), scaling, X.columns, scalars,
+        int32_at(0), 0, scaling, X.columns, scalars,
     )  # fmt: skip
     is_finite = not scalars[0]
     if is_finite:
@@ -88,7 +87,7 @@ def for_arrays(itemsize: int) -> Callable[[np.ndarray, np.ndarray, np.ndarray], 
     def predict(job: np.ndarray, x_array: np.ndarray, out_array: np.ndarray) -> bool:
         x, out = address_of(x_array), address_of(out_array)
         x_type, out_type, last_axis = type_code_of(x), type_code_of(out), dimensions_of(x) - 1
-        if x_type != FLOAT32 and x_type != FLOAT64 and x_type != UINT8:
+        if not _IS_READABLE[x_type]:
             return False
         rows = length_of(x) if last_axis else 1
         source = Strided(data_of(x), x_type, stride_of(x, 0), stride_of(x, last_axis))

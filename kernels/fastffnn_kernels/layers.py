@@ -33,6 +33,12 @@ def zeros(block: Block) -> Matrix:
     return Matrix(block.constants, 0, 0, 0, 0)
 
 
+@inlined
+def ones(block: Block) -> Matrix:
+    """One for each sample."""
+    return Matrix(advance(block.constants, ZEROS), 1, block.rows, 0, 0)
+
+
 @spliced
 def forward(layer: Layer, operation: Operation, block: Block, below: Matrix, ahead: Ahead) -> None:
     """z = a_below @ W + b, or the share of it that comes from some of the inputs. The floor makes ReLU part of it."""
@@ -77,8 +83,7 @@ def gradient_factors(layer: Layer, operation: Operation, block: Block) -> tuple[
     """The gradient is a_below.T @ δ, or its transpose for a flipped layer. For the biases, a_below is 1."""
     top, bottom, left, right = operation.top, operation.bottom, operation.left, operation.right
     if top == layer.stored_rows:
-        ones = Matrix(advance(block.constants, ZEROS), 1, block.rows, 0, 0)
-        return ones, outputs_of(layer, block, layer.delta, left, right)
+        return ones(block), outputs_of(layer, block, layer.delta, left, right)
     if layer.is_flipped:
         delta = outputs_of(layer, block, layer.delta, top, bottom)
         return transposed(delta), inputs_of(layer, block, layer.below, left, right)

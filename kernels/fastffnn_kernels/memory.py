@@ -71,7 +71,17 @@ _HEADER = object.__basicsize__ // 8
 _DATA, _DIMENSIONS, _SHAPE, _STRIDES, _DESCRIPTOR = (_HEADER + words for words in (0, 1, 2, 3, 5))
 
 
-def _type_code(handle: Value) -> Value:
+def read_data(handle: Value) -> Value:
+    return _read_word(handle, _DATA)
+
+
+def read_stride(handle: Value, axis: Value | int) -> Value:
+    """In bytes."""
+    return _read_word(_read_word(handle, _STRIDES) + axis * 8, 0)
+
+
+def read_type_code(handle: Value) -> Value:
+    """`ord(dtype.char)`, or 0 for big-endian."""
     codes = _read_word(_read_word(handle, _DESCRIPTOR), _HEADER + 1)  # the bytes: kind, type, byte order
     is_swapped = ((codes >> 16) & 0xFF).compare("==", ord(">"))
     return Value(handle.builder, handle.builder.select(is_swapped.raw, INT64(0), ((codes >> 8) & 0xFF).raw))
@@ -81,12 +91,10 @@ def _integer(emit: Callable[..., Value]) -> Any:
     return emitted(lambda *arguments: types.int64, emit)
 
 
-data_of = _integer(lambda handle: _read_word(handle, _DATA))
+data_of, stride_of, type_code_of = _integer(read_data), _integer(read_stride), _integer(read_type_code)
 dimensions_of = _integer(lambda handle: _read_word(handle, _DIMENSIONS) & 0xFF)
 length_of = _integer(lambda handle: _read_word(_read_word(handle, _SHAPE), 0))
-stride_of = _integer(lambda handle, axis: _read_word(_read_word(handle, _STRIDES) + axis * 8, 0))  # in bytes
-type_code_of = _integer(_type_code)  # ord(dtype.char), or 0 for big-endian
-FLOAT32, FLOAT64, UINT8 = (ord(np.dtype(dtype).char) for dtype in (np.float32, np.float64, np.uint8))
+FLOAT32, FLOAT64, OBJECT = (ord(np.dtype(dtype).char) for dtype in (np.float32, np.float64, object))
 
 
 def _table_of(kind: Any) -> Any:

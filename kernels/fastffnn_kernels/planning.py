@@ -93,12 +93,21 @@ class Planner:
         where = {"matrix": matrix, "stride": layer.a_stride, "slot": slot}
         return None, Operation(Action.EMIT, index, 0, layer.outputs, scalar=matrix == self._layers[-1].a, **where)
 
+    def centres(self) -> list[Operation]:
+        method = Method.DOTS if self._layers[0].is_flipped else Method.ONE_ROW
+        return [
+            Operation(Action.CENTRE, 0, *span, method=method, slot=i) for i, span in enumerate(self._cuts.centres())
+        ]
+
     def per_sample(self) -> Iterator[Cuttable]:
         goal, last, first = self._request.goal, self._last, self._layers[0]
         if goal == "step":
             return
         if not self._request.sparsity and not self._cuts.reads_in_place:
             yield 0, Operation(Action.GATHER, 0, 0, first.inputs)
+        if goal == "copy":
+            yield None, Operation(Action.EMIT, 0, 0, first.inputs, matrix=first.below, stride=first.below_stride)
+            return
         yield from self.forward_pass()
         if goal in ("predict", "logits"):
             yield self._emit(last, self._layers[last].a, 0)

@@ -69,7 +69,7 @@ def prefetch(address: Value) -> None:
     call(builder, "llvm.prefetch.p0", _VOID, pointer, INT32(0), INT32(3), INT32(1))
 
 
-def _fetch(address: Value, size: Value) -> None:
+def prefetch_range(address: Value, size: Value) -> None:
     with loop(address & -target.CACHE_LINE, address + size, target.CACHE_LINE) as line:
         prefetch(line)
 
@@ -87,7 +87,7 @@ def _atomic(operation: str) -> Any:
 flush_subnormals = emitted(lambda anything: types.int64, _flush)  # returns the mode as it was
 restore_mode = emitted(lambda mode: types.void, _set_mode)
 wait = emitted(lambda long: types.void, _wait)  # spins once, or for a long wait offers the core to others
-fetch = emitted(lambda address, size: types.void, _fetch)
+fetch = emitted(lambda address, size: types.void, prefetch_range)
 atomic_add, atomic_max = _atomic("add"), _atomic("max")  # both return the value as it was
 atomic_load = emitted(
     lambda pointer: types.int64,

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .memory import Matrix, Pointer, address_of, advance, int64_at, itemsize_of, stack
+from .memory import Matrix, Pointer, address_of, advance, int32_at, int64_at, itemsize_of, stack
 from .native import inlined, kernel
-from .records import Method
+from .records import ORDER_BYTES, Method
 from .target import CACHE_LINE, VECTOR_BYTES
 from .tiles import LISTED, MOST_ROWS, MOST_VECTORS, ONE_ROW_VECTORS, SHAPE, dots, tiles, transpose
 
@@ -34,7 +34,7 @@ class Ahead(NamedTuple):
 
 
 NOTHING_AHEAD = Ahead(0, 0, 0, 0)
-_COUNTING = np.arange(_DEPTH)
+_COUNTING = np.arange(_DEPTH, dtype=np.int32)
 _CACHED_BYTES = 768 << 10
 
 
@@ -76,7 +76,9 @@ def _aim_ahead(listed: Pointer, ahead: Ahead, b: Matrix, c: Matrix, k: int, dept
     itemsize, height, counting = itemsize_of(c.data), MOST_ROWS[width], _COUNTING.ctypes.data
     if ahead.address and not left:
         if ahead.order:
-            return _aim(listed, ahead.address, height * ahead.column_bytes, ahead.row_bytes, ahead.order + 8 * k)
+            return _aim(
+                listed, ahead.address, height * ahead.column_bytes, ahead.row_bytes, ahead.order + ORDER_BYTES * k
+            )
         step = height * itemsize
         return _aim(listed, ahead.address + k * c.rows * itemsize, depth * step, step, counting)
     if b.rows * b.stride * itemsize < _CACHED_BYTES:
@@ -105,7 +107,7 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Poi
         return
     is_one_row = method == Method.ONE_ROW or method == Method.SKIPPING
     vectors, widest = (c.columns + lanes - 1) // lanes, ONE_ROW_VECTORS if is_one_row else MOST_VECTORS
-    listed, places, k = stack(4, int64_at(0)), stack(_DEPTH, int64_at(0)), 0
+    listed, places, k = stack(4, int64_at(0)), stack(_DEPTH, int32_at(0)), 0
     while True:
         depth = _next_size(a.columns - k, _DEPTH)
         is_last = k + depth == a.columns

@@ -3,9 +3,10 @@
 import numpy as np
 
 from . import target
-from .memory import address_of, data_of, int64_at
+from .memory import address_of, data_of, int32_at
 from .native import inlined
 from .processor import fetch
+from .records import ORDER_BYTES
 from .routines import routine
 from .vectors import INT32, Value, lane_numbers, loop, where
 
@@ -29,13 +30,14 @@ def _partner(key: int, i: int) -> np.int64:
 def shuffle(rows: int, orders: int, count: int, key: int, first_epoch: int, epochs: int) -> None:
     """Fisher and Yates: each row in turn swaps with a random one of those up to it. `rows` may be 0 for all."""
     for epoch in range(epochs):
-        order, order_key = int64_at(data_of(orders) + 8 * epoch * count), draw(draw(key, first_epoch + epoch), 0)
+        order = int32_at(data_of(orders) + ORDER_BYTES * epoch * count)
+        order_key = draw(draw(key, first_epoch + epoch), 0)
         for i in range(count):
             if i > _CACHED_ROWS:
-                fetch(address_of(order) + 8 * _partner(order_key, i + _SWAPS_AHEAD), 1)
+                fetch(address_of(order) + ORDER_BYTES * _partner(order_key, i + _SWAPS_AHEAD), 1)
             j = _partner(order_key, i)
             order[i] = order[j]
-            order[j] = int64_at(data_of(rows))[i] if rows else i
+            order[j] = int32_at(data_of(rows))[i] if rows else i
 
 
 @routine("ppiiiir")

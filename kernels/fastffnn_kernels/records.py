@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _WORD = np.dtype(np.int64)
+ORDER_BYTES = 4  # row numbers are int32
 
 
 class Layer(NamedTuple):
@@ -46,13 +47,14 @@ class Action(IntEnum):
     BACKWARD = 7
     EMIT = 8  # `matrix`, to these columns of output `slot`; in the targets' units if `scalar` is 1
     TALLY = 9
+    CENTRE = 10  # once a slab, for sparse X that is scaled: the share of z that the offsets `left:right` give
     # On the piece `[top:bottom, left:right]` of a layer as it is stored. Its gradient is in the partial sum if `other`
     # is 1, and else in the worker's own room, with rows `stride` apart.
-    GRADIENT = 10  # if `slot` is 1, it fetches the next rows of X meanwhile
-    DESCEND = 11  # plain SGD: the gradient's product adds itself to the weights
-    ADD_PARTIALS = 12
-    OUTER_STEP = 13  # one sample's gradient is an outer product, which the step forms as it goes
-    STEP = 14  # its L2 term goes to `slot`
+    GRADIENT = 11  # if `slot` is 1, it fetches the next rows of X meanwhile
+    DESCEND = 12  # plain SGD: the gradient's product adds itself to the weights
+    ADD_PARTIALS = 13
+    OUTER_STEP = 14  # one sample's gradient is an outer product, which the step forms as it goes
+    STEP = 15  # its L2 term goes to `slot`
 
 
 class Method(IntEnum):
@@ -109,6 +111,8 @@ class Plan(NamedTuple):
     vector_size: int  # of the parameter vector
     # Offsets into scratch, whose start holds each row's loss.
     row_weights: int
+    centres: int  # one row of the first z for each CENTRE
+    centre_count: int
     shared: int
     first_partial: int
     first_worker: int
@@ -129,16 +133,22 @@ class Job(NamedTuple):
     epoch_rows: int
     batch_size: int
     orders: int  # handle: (epochs, count) row numbers, or 0 for all rows in order
-    X: int  # handle: the rows, or a CSR matrix's values
-    X_indices: int  # handle
-    X_pointers: int  # handle
+    X: int  # handle: the rows, one row of objects that are their columns, or a CSR matrix's values
     X_origin: int  # -1, or X is a copy of the rows from this place in the order on
     X_scaling: int  # handle: the rows (mean, 1 / scale, scale)
+    X_indices: int  # handle
+    X_pointers: int  # handle
+    X_offsets: int  # handle: this and the next two are a `sparse.Centring`
+    X_slots: int
+    X_full: int
     y: int  # handle: values, or 1-D class indices
     y_origin: int
     y_scaling: int  # handle
     weights: int  # handle
+    factors: int  # handle: more weights, one for each class, or for all rows if there are no `classes`
+    classes: int  # handle
     outputs: int  # handle: the handles that EMIT writes to
+    places: int  # handle: which row of the output each row goes to, or 0 for their own order
     results: int  # handle: see `Result`
     loss_cap: float
     # Only training reads the rest.

@@ -9,14 +9,15 @@ from numba import types
 
 from . import native
 from .memory import emitted
-from .vectors import INT64, Value, call, float_type, function
+from .vectors import INT32, INT64, Value, call, float_type, function
 
 _definitions: list[Callable[[int], None]] = []
 
 
 def _argument_types(letters: str, itemsize: int) -> list[ir.Type]:
     real = float_type(itemsize)
-    kinds = {"p": real.as_pointer(), "r": real, "i": INT64, "I": INT64.as_pointer(), "D": ir.DoubleType().as_pointer()}
+    pointers = {"p": real, "I": INT64, "N": INT32, "D": ir.DoubleType()}
+    kinds = {"r": real, "i": INT64} | {letter: element.as_pointer() for letter, element in pointers.items()}
     return [kinds[letter] for letter in letters]
 
 
@@ -24,7 +25,7 @@ def routine(letters: str) -> Callable[[Callable[..., None]], Any]:
     """Turn a function that emits code into one that kernels call.
 
     Each letter is an argument: `p` points to the network's floats (the first must), `r` is such a float, `i` an
-    integer, and `I` and `D` point to int64 and float64.
+    integer, and `I`, `N` and `D` point to int64, int32 and float64.
     """
 
     def decorate(emit: Callable[..., None]) -> Any:

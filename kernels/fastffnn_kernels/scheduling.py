@@ -32,17 +32,20 @@ def _size(piece: Operation) -> int:
 class Scheduler:
     def __init__(self, cuts: Cuts) -> None:
         self._cuts, self._workers, self._planner = cuts, cuts.request.workers, Planner(cuts)
-        self._pieces = list(self._planner.gradients())
+        self._pieces, self._centres = list(self._planner.gradients()), self._planner.centres()
         self._operations: Run = []
         self._phases: list[list[Task]] = []
         line = cuts.layout.line
         self._capacity = cuts.block if cuts.is_private else cuts.slab
         self._activations = round_up(self._capacity * cuts.row_size + line, line)
         self._per_row = round_up(cuts.slab + line, line)
-        self._first_partial = 2 * self._per_row + (0 if cuts.is_private else self._activations)
+        self._shared = 2 * self._per_row + round_up(len(self._centres) * cuts.layers[0].a_stride, line)
+        self._first_partial = self._shared + (0 if cuts.is_private else self._activations)
 
     def schedule(self) -> Schedule:
         cuts, run = self._cuts, list[Operation]()
+        if self._centres:
+            self._by_runs([[centre] for centre in self._centres])
         is_cut = [len(segments) > 1 for segments in cuts.segments]
         for index, group in groupby(
             self._planner.per_sample(), lambda x: x[0] if x[0] is not None and is_cut[x[0]] else None
@@ -118,7 +121,9 @@ class Scheduler:
         tables = pack(Layer, *cuts.layers), pack(Operation, *self._operations), pack(Task, *tasks), first_tasks
         first_worker = self._first_partial + cuts.partials * layout.vector_size
         panel = self._activations if cuts.is_private else 0
-        piece_gradient = panel + PANEL_BYTES // cuts.itemsize
+        # Centring borrows the panel, for a row of residuals or a float64 for each full column.
+        borrowed = 0 if request.full_columns is None else 8 * max(request.full_columns, cuts.layers[0].a_stride)
+        piece_gradient = panel + round_up(max(PANEL_BYTES, borrowed) // cuts.itemsize, layout.line)
         worker_size = round_up(piece_gradient + max(map(_size, self._pieces), default=0) + layout.line, layout.line)
         plan = Plan(
             layers=id(tables[0]),
@@ -134,7 +139,9 @@ class Scheduler:
             slots=len(self._pieces) if request.is_regularised else 1,
             vector_size=layout.vector_size,
             row_weights=self._per_row,
-            shared=2 * self._per_row,
+            centres=2 * self._per_row,
+            centre_count=len(self._centres),
+            shared=self._shared,
             first_partial=self._first_partial,
             first_worker=first_worker,
             worker_size=worker_size,

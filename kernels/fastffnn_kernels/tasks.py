@@ -9,14 +9,14 @@ from .products import Ahead
 from .randomness import draw
 from .records import Action, Job, Layer, Operation, Plan, Task
 from .rule_compiler import run_rule
-from .sparse import sparse_forward
+from .sparse import centre, sparse_forward
 from .updates import SPARE_SCALAR, tally, update
 
 
 @spliced
 def _forward(job: Job, plan: Plan, layer: Layer, operation: Operation, block: Block) -> None:
     if operation.layer == 0 and job.X_indices:
-        sparse_forward(job, layer, operation, block)
+        sparse_forward(job, plan, layer, operation, block)
         return
     below, ahead = inputs_of(layer, block, layer.below, operation.left, operation.right), 0
     is_in_place = operation.layer == 0 and plan.reads_in_place
@@ -77,6 +77,8 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
                 _score(job, layer, operation, block, spare)
             elif action == Action.TALLY:
                 tally(job, plan, slab, scratch)
+            elif action == Action.CENTRE:
+                centre(job, plan, layer, operation, block)
             elif action == Action.DROP_OUT:
                 key = draw(draw(job.key, job.first_epoch + slab.epoch), operation.layer + 1)
                 layers.drop_out(layer, operation, block, key)

@@ -7,7 +7,7 @@ on with a sum. Rows of `b`, `c` and `start` are padded to whole vectors. No elem
 from . import target
 from .processor import prefetch
 from .routines import cases, routine
-from .vectors import INT64, Value, Variable, first_lanes, loop, where
+from .vectors import INT32, INT64, Value, Variable, first_lanes, loop, turned, where
 
 MOST_VECTORS = 4 if target.REGISTERS == 32 else 3
 # By a tile's width: its sums, a row of `b` and a broadcast fit the registers. Over 8 rows run out of address registers.
@@ -63,21 +63,21 @@ def tiles(
         rows, chains = (rows, 1) if rows else (1, _CHAINS)
         inside = first_lanes(columns - (width - 1) * lanes, lanes)
         address, per_tile, per_number, numbers = ((ahead + i).load() for i in range(4))
-        fetched, numbers, skips = Variable(address), numbers.as_pointer(INT64), key > LISTED and chains > 1
+        fetched, numbers, skips = Variable(address), numbers.as_pointer(INT32), key > LISTED and chains > 1
         with loop(0, count * rows, rows) as top:
             sums = [_zeros(a, rows, width) for _ in range(chains)]
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
             whole = depth / chains * chains
             with loop(0, whole, chains) as k:
                 for offset, chain in enumerate(sums):
-                    step = (numbers + k + offset).load() if skips else k + offset
+                    step = (numbers + k + offset).load().convert(INT64) if skips else k + offset
                     _add_outer_product(chain, a_rows, step * a_step, b + step * b_stride)
                 if key > LISTED and not skips:
-                    prefetch(fetched.get() + (numbers + k).load() * per_number)
+                    prefetch(fetched.get() + (numbers + k).load().convert(INT64) * per_number)
             fetched.set(fetched.get() + per_tile)
             if chains > 1:
                 with loop(whole, depth) as k:
-                    step = (numbers + k).load() if skips else k
+                    step = (numbers + k).load().convert(INT64) if skips else k
                     _add_outer_product(sums[0], a_rows, step * a_step, b + step * b_stride)
             for i in range(rows):
                 start_row, c_row = start + (top + i) * start_stride, c + (top + i) * c_stride
@@ -175,11 +175,5 @@ def transpose(source: Value, stride: Value, panel: Value, panel_stride: Value, r
     lanes = _lanes(source)
     with loop(0, rows, lanes) as top, loop(0, columns, lanes) as left:
         square = [(source + (top + i).at_most(rows - 1) * stride + left).load(lanes) for i in range(lanes)]
-        size = lanes
-        while size := size // 2:  # swap the off-diagonal quarters of ever smaller squares
-            upper = [i - size + lanes if i & size else i for i in range(lanes)]
-            for i in (i for i in range(lanes) if not i & size):
-                x, y = square[i], square[i + size]
-                square[i], square[i + size] = x.shuffle(upper, y), x.shuffle([lane + size for lane in upper], y)
-        for i, vector in enumerate(square):
+        for i, vector in enumerate(turned(square)):
             (panel + (left + i) * panel_stride + top).store(vector)

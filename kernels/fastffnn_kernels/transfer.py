@@ -1,7 +1,9 @@
 """Between users' arrays and scratch: inputs and targets in, outputs out."""
 
+import numpy as np
+
 from .blocks import Block, in_scratch, row_number
-from .gathering import copy_row, gather_rows, one_hot
+from .gathering import copy_row, gather_rows, number_at, one_hot
 from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
@@ -12,8 +14,11 @@ from .memory import (
     dimensions_of,
     float32_at,
     float64_at,
+    int32_at,
     int64_at,
     itemsize_of,
+    length_of,
+    part,
     pointer_like,
     stride_of,
     type_code_of,
@@ -21,7 +26,7 @@ from .memory import (
 from .native import inlined, kernel
 from .processor import fetch
 from .products import NOTHING_AHEAD, Ahead
-from .records import Action, Job, Layer, Operation, Result
+from .records import ORDER_BYTES, Action, Job, Layer, Operation, Result
 
 _CACHED_BYTES = 512 << 10  # data smaller than this is in the cache anyway
 _FETCHED_BYTES = 192  # of each row; the processor's own prefetching follows on from there
@@ -35,21 +40,18 @@ def scaling_at(handle: int) -> int:
 @inlined
 def _gather(job: Job, handle: int, origin: int, scaling: int, block: Block, to: Matrix, left: int, width: int) -> None:
     """Read the block's rows of X or y, which are `width` wide, from column `left` on."""
-    row_bytes, column_bytes, order = stride_of(handle, 0), stride_of(handle, 1), block.order
-    source = data_of(handle) + left * column_bytes
-    if origin >= 0:
-        source, order = source + (block.position - origin) * row_bytes, 0
-    elif not order:
-        source += block.position * row_bytes
+    row_bytes, column_bytes = stride_of(handle, 0), stride_of(handle, 1)
+    order, first = (0, block.position - origin) if origin >= 0 else (block.order, block.position)
     gather_rows(
-        to.data, to.stride, to.rows, to.columns, source, type_code_of(handle), row_bytes, column_bytes,
-        int64_at(order), float64_at(scaling_at(scaling) + 8 * left if scaling else 0), width,
-        float64_at(data_of(job.results)),
+        to.data, to.stride, to.rows, to.columns, data_of(handle) + left * column_bytes, type_code_of(handle),
+        row_bytes, column_bytes, int32_at(order), first, float64_at(scaling_at(scaling) + 8 * left if scaling else 0),
+        width, float64_at(data_of(job.results)),
     )  # fmt: skip
 
 
 @inlined
 def _misses_cache(job: Job, block: Block) -> bool:
+    """Whether whole rows come from far apart. A list of columns has no stride from row to row."""
     return block.order != 0 and job.X_origin < 0 and job.epoch_rows * stride_of(job.X, 0) > _CACHED_BYTES
 
 
@@ -73,7 +75,8 @@ def rows_ahead(job: Job, block: Block, left: int) -> Ahead:
     row_bytes, column_bytes = stride_of(job.X, 0), stride_of(job.X, 1)
     if not _misses_cache(job, block) or block.position + block.following + block.rows > job.epoch_rows:
         return NOTHING_AHEAD
-    return Ahead(data_of(job.X) + left * column_bytes, block.order + 8 * block.following, row_bytes, column_bytes)
+    numbers = block.order + ORDER_BYTES * block.following
+    return Ahead(data_of(job.X) + left * column_bytes, numbers, row_bytes, column_bytes)
 
 
 @inlined
@@ -92,22 +95,29 @@ def check_products(job: Job, z: Matrix) -> None:
 
 
 @kernel
+def _weigh(job: Job, block: Block) -> None:
+    for row in range(block.rows):
+        number = row_number(block, row)
+        weight = number_at(job.weights, number) if job.weights else 1.0
+        if job.factors:
+            index = np.int64(number_at(job.classes, number)) if job.classes else 0
+            weight *= float64_at(data_of(job.factors))[index if 0 <= index < length_of(job.factors) else 0]
+        block.weights[row] = weight
+
+
+@kernel
 def gather_targets(job: Job, layer: Layer, operation: Operation, block: Block) -> None:
     y = outputs_of(layer, block, layer.saved, 0, layer.outputs)
     if operation.action == Action.UNIT_TARGETS:
         for row in range(block.rows):
             one_hot(advance(y.data, row * y.stride), y.columns, operation.left)
     elif dimensions_of(job.y) == 1:
-        labels, label_bytes = data_of(job.y), stride_of(job.y, 0)
         for row in range(block.rows):
-            one_hot(
-                advance(y.data, row * y.stride), y.columns, int64_at(labels + row_number(block, row) * label_bytes)[0]
-            )
+            one_hot(advance(y.data, row * y.stride), y.columns, np.int64(number_at(job.y, row_number(block, row))))
     else:
         _gather(job, job.y, job.y_origin, job.y_scaling, block, y, 0, y.columns)
-    if job.weights:
-        for row in range(block.rows):
-            block.weights[row] = float64_at(data_of(job.weights))[row_number(block, row)]
+    if job.weights or job.factors:
+        _weigh(job, block)
     else:
         for row in range(block.rows):
             block.weights[row] = 1
@@ -136,6 +146,9 @@ def emit_outputs(job: Job, operation: Operation, block: Block) -> None:
     values = in_scratch(block, operation.matrix, operation.stride, 0, operation.right - operation.left)
     output = int64_at(data_of(job.outputs))[operation.slot]
     row_bytes, column_bytes = stride_of(output, 0), stride_of(output, 1)
-    address = data_of(output) + block.position * row_bytes + operation.left * column_bytes
-    scaling = scaling_at(job.y_scaling) if operation.scalar else 0
-    emit(values, address, type_code_of(output), row_bytes, column_bytes, scaling)
+    scaling, run = scaling_at(job.y_scaling) if operation.scalar else 0, 1 if job.places else max(1, block.rows)
+    for top in range(0, block.rows, run):
+        place = int32_at(data_of(job.places))[block.position + top] if job.places else block.position
+        address = data_of(output) + place * row_bytes + operation.left * column_bytes
+        rows = part(values, top, top + run, 0, values.columns)
+        emit(rows, address, type_code_of(output), row_bytes, column_bytes, scaling)

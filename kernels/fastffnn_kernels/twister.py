@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import int64, uint32
+from numba import int32, int64, uint32
 
 from .native import compile_entry, inlined, kernel
 
@@ -21,7 +21,7 @@ def shuffle_epochs(key: np.ndarray, position: int, previous: np.ndarray, orders:
 
 @functools.cache
 def _entry() -> Any:
-    signature = int64(uint32[::1], int64, int64[::1], int64[:, ::1], uint32[::1], uint32[::1])
+    signature = int64(uint32[::1], int64, int32[::1], int32[:, ::1], uint32[::1], uint32[::1])
     return compile_entry("twister", _shuffle_epochs, signature, nogil=True)
 
 

@@ -240,6 +240,18 @@ def scatter(vector: Value, pointers: Sequence[Value]) -> None:
         pointer.store(vector.lane(lane))
 
 
+def turned(vectors: Sequence[Value]) -> list[Value]:
+    """A square transposed, by swapping the off-diagonal quarters of ever smaller squares."""
+    square = list(vectors)
+    size = lanes = len(square)
+    while size := size // 2:
+        upper = [i - size + lanes if i & size else i for i in range(lanes)]
+        for i in (i for i in range(lanes) if not i & size):
+            x, y = square[i], square[i + size]
+            square[i], square[i + size] = x.shuffle(upper, y), x.shuffle([lane + size for lane in upper], y)
+    return square
+
+
 def lane_numbers(builder: ir.IRBuilder, lanes: int) -> Value:
     return Value(builder, ir.VectorType(INT32, lanes)(list(range(lanes))))
 
