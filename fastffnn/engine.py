@@ -65,12 +65,25 @@ class Losses(NamedTuple):
     worst: float  # the largest of any batch, or NaN if any was
 
 
+class Shortcuts:
+    """Ways round the checks and plans, for an engine that has any."""
+
+    def one_row(self, X: Any) -> Any:
+        """What `Network.predict` gives, if `X` is one plain row. None says to take the long way."""
+        return None
+
+    def as_numba(self) -> Any:
+        raise NotImplementedError("as_numba needs the compiled engine: use fastffnn.Network")
+
+
 class Engine(ABC):
     """Holds one network's numbers and computes with them.
 
     It takes rows in the user's units, scales them as `form` says, and raises `ValueError` if one is not finite.
     `subset` picks rows by number; `threads` is an upper limit that never changes a result.
     """
+
+    shortcuts = Shortcuts()
 
     def __init__(self, architecture: Architecture, state: np.ndarray) -> None:
         self.architecture = architecture
@@ -106,13 +119,6 @@ class Engine(ABC):
         X.check_finite(self.architecture.dtype, self.form.input_scaling)
         if isinstance(y, Rows):
             y.check_finite(self.architecture.dtype, self.form.target_scaling)
-
-    def predict_row(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-        """A short cut for an array of one sample's size, of any dtype. None says to take the long way."""
-        return None
-
-    def as_numba(self) -> Any:
-        raise NotImplementedError("as_numba needs the compiled engine: use fastffnn.Network")
 
     @abstractmethod
     def layers_of(self, vector: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:

@@ -71,7 +71,7 @@ class Model(ABC):
     """
 
     # So that assigning a misspelt name is an error.
-    __slots__ = ("__weakref__", "_architecture", "_engine", "_fitting", "_life", "_row_shapes")
+    __slots__ = ("__weakref__", "_architecture", "_engine", "_fitting", "_life")
 
     activation = _setting("activation")
     output = _setting("output")
@@ -106,10 +106,6 @@ class Model(ABC):
         self._architecture, self._life = architecture, life
         self._engine = self._new_engine(architecture)
         self._fitting = threading.Lock()
-        inputs, outputs = architecture.sizes[0], architecture.sizes[-1]
-        # From the shape of one sample to that of its result, without and with flat targets.
-        batch_of_one = ((1, outputs), (1,))
-        self._row_shapes = {(1, inputs): batch_of_one, (inputs,): ((outputs,), ()) if inputs > 1 else batch_of_one}
 
     def __repr__(self) -> str:
         return f"<Network({self._architecture}) with {self._architecture.parameter_count:,} parameters>"
@@ -161,14 +157,10 @@ class Model(ABC):
 
     def predict(self, X: Any, *, threads: int | None = None) -> Any:
         """The outputs, (n, out), or (n,) if `fit` had a 1-D `y` for one output. 1-D `X` is one sample."""
-        engine = self._engine
         if threads is not None:
             threads = checks.whole_number("threads", threads)
-        if type(X) is np.ndarray and (shapes := self._row_shapes.get(X.shape)):
-            shape = shapes[engine.form.flat_targets]
-            if (outputs := engine.predict_row(X, shape)) is not None:
-                return outputs if shape else outputs[()]
-        return _backend(X).predict(engine, X, threads)
+        outputs = self._engine.shortcuts.one_row(X)
+        return _backend(X).predict(self._engine, X, threads) if outputs is None else outputs
 
     def predict_classes(self, X: Any, *, threads: int | None = None) -> Any:
         """The most probable label of each row."""
@@ -301,7 +293,7 @@ class Model(ABC):
 
     def as_numba(self) -> Any:
         """A function `f(x, out)` for one sample, to call from `@njit` code. It holds a snapshot of the weights."""
-        return copy.copy(self)._engine.as_numba()
+        return copy.copy(self)._engine.shortcuts.as_numba()
 
     def to_onnx(self) -> Any:
         """An `onnx.ModelProto` with one input, `X`, and any batch size."""

@@ -274,7 +274,7 @@ def test_a_few_rows_get_the_same_bits_with_and_without_a_plan(sizes, rows, dtype
 
 def test_one_row_follows_a_first_fit_that_overtakes_it(monkeypatch):
     net, (X, y) = fastffnn.Network([3, 2], standardize=True, seed=0), data([3, 2], 50)
-    prepare = net._engine._row_job
+    prepare = net._engine.shortcuts._job
 
     def overtaken(*arguments):  # as by another thread
         job = prepare(*arguments)
@@ -282,7 +282,7 @@ def test_one_row_follows_a_first_fit_that_overtakes_it(monkeypatch):
         net.fit(X, y + 100, epochs=1)
         return job
 
-    monkeypatch.setattr(net._engine, "_row_job", overtaken)
+    monkeypatch.setattr(net._engine.shortcuts, "_job", overtaken)
     net.predict(X[0])
     assert_close(net.predict(X[0]), net.predict(X)[0], "float32")
 

@@ -34,8 +34,8 @@ def many_rows(case: str, rows: int = ROWS) -> scenarios.Run:
     if case.startswith("mapped"):
         with tempfile.TemporaryFile() as file:  # the mapping outlives it
             for _ in range(rows // len(X)):
-                X.astype(np.float16).tofile(file)  # a dtype that has to be converted
-            X = np.memmap(file, np.float16, "r", shape=(rows, WIDE_COLUMNS))
+                X.astype(">f4").tofile(file)  # a dtype that has to be converted
+            X = np.memmap(file, ">f4", "r", shape=(rows, WIDE_COLUMNS))
     else:
         X = np.resize(X, (rows, X.shape[1]))
     if case.startswith("DataFrame"):

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fastffnn_kernels import embedding, few_rows, launch
+from fastffnn_kernels import launch
 from fastffnn_kernels.cuts import Cuts, Network, Request
 from fastffnn_kernels.layout import aligned
-from fastffnn_kernels.planning import Planner
-from fastffnn_kernels.records import Job, Layer, Operation, RowJob, pack
+from fastffnn_kernels.records import Job
 from fastffnn_kernels.scheduling import Schedule, Scheduler
 
 from ..architecture import Architecture
@@ -22,6 +21,7 @@ from . import running
 from .feeding import Feed, Scalings, handle
 from .pacing import Pacer
 from .running import BAD_INPUT, BATCH_LOSS, EPOCHS, FIRST_LOSS, STEPS, WORST_LOSS, Course, Paced
+from .shortcuts import CompiledShortcuts
 
 _NO_TARGETS = np.empty(0, np.int64)
 _NO_TRAINING = (0,) * (len(Job._fields) - Job._fields.index("learning_rates"))
@@ -42,6 +42,7 @@ class CompiledEngine(Engine):
         sizes, activations, dtype = architecture.sizes, architecture.activations, architecture.dtype
         self._network = network = Network(sizes, dtype, activations, architecture.loss, architecture.dropout)
         self._schedule = lru_cache(32)(partial(_paced_schedule, network))
+        self._course = lru_cache(32)(partial(Course.of, network))
         super().__init__(architecture, aligned(3 * network.layout.vector_size, dtype).reshape(3, -1))
 
     def layers_of(self, vector: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -50,64 +51,23 @@ class CompiledEngine(Engine):
     def use_form(self, form: Form) -> None:
         super().use_form(form)
         self._scalings = Scalings.of(form.input_scaling, form.target_scaling, self.state.dtype)
-        # Filled on first use. A new table, so that a thread still preparing for the old form fills only the old one.
-        self._direct: dict[int, tuple[Any, ...]] = {}
-
-    def _row_job(self, goal: str = "row", rows: int = 1) -> tuple[np.ndarray | None, object]:
-        """A packed `RowJob`, if the stack has room for it, and the arrays that it has handles of."""
-        cuts = Cuts(self._network, Request(goal, rows, 1))
-        if cuts.row_size * rows * self.state.itemsize > few_rows.MOST_STACK_BYTES:
-            return None, None
-        operations = [operation for _, operation in Planner(cuts).forward_pass()]
-        tables = pack(Layer, *cuts.layers), pack(Operation, *operations)
-        state, scalings = self.state, self._scalings[:2]
-        job = RowJob(id(tables[0]), id(tables[1]), len(operations), id(state), cuts.row_size, *map(handle, scalings))
-        return pack(RowJob, job), (tables, state, scalings)
-
-    def _prepare_direct(self, key: int) -> tuple[Any, ...]:
-        """`key` is the most rows, negated for logits."""
-        direct, goal = self._direct, "logits" if key < 0 else "predict"
-        job, owner = self._row_job(goal, abs(key)) if abs(key) <= self._network.few_rows else (None, None)
-        entry = job is not None and few_rows.for_arrays(self.state.itemsize), job, self.output_dtype, owner
-        return direct.setdefault(key, entry)
-
-    def predict_row(self, x: np.ndarray, shape: tuple[int, ...], key: int = 1) -> np.ndarray | None:
-        predict, job, dtype, _ = self._direct.get(key) or self._prepare_direct(key)
-        if not predict:
-            return None
-        out = np.empty(shape, dtype)
-        return out if predict(job, x, out) else None
-
-    def as_numba(self) -> Any:
-        (job, owner), sizes = self._row_job(), self.architecture.sizes
-        if job is None:
-            most = few_rows.MOST_STACK_BYTES // self.state.itemsize
-            raise ValueError(f"as_numba works on the stack, so the widths must add up to under {most}, got {sizes}")
-        return embedding.as_function(job, owner, self.state.itemsize, sizes[0], sizes[-1])
+        self.shortcuts: CompiledShortcuts = CompiledShortcuts(
+            self._network, self.state, self._scalings, self.output_dtype, form.flat_targets
+        )
 
     def _plan(
-        self,
-        goal: str,
-        feed: Feed,
-        orders: np.ndarray | None,
-        threads: int | None,
-        batch_size: int = 0,
-        descent: Descent | None = None,
+        self, goal: str, feed: Feed, threads: int | None, batch_size: int = 0, *stepping: Any
     ) -> tuple[Paced, Course]:
-        epochs, count = (1, feed.count) if orders is None else orders.shape
-        batch_size = min(batch_size or count, count)
-        step_work = self._network.work(goal, batch_size, feed.sparsity)
-        workers = running.workers_for(threads, step_work, step_work * count * epochs // batch_size)
-        planned = batch_size if goal in ("train", "gradient") else _planned_rows(batch_size)
-        stepping = (descent.rule, bool(descent.l2 or descent.batch_l2 or descent.weight_decay)) if descent else ()
-        course = Course(orders, epochs, count, batch_size, step_work)
-        is_plain = feed.is_plain and orders is None
-        return self._schedule(goal, planned, workers, feed.sparsity, feed.full_columns, is_plain, *stepping), course
+        course = self._course(goal, *feed.shape, batch_size, feed.sparsity)
+        workers = running.workers_for(threads, course.workers)
+        planned = course.batch_size if goal in ("train", "gradient") else _planned_rows(course.batch_size)
+        return self._schedule(
+            goal, planned, workers, feed.sparsity, feed.full_columns, feed.is_plain, *stepping
+        ), course
 
-    def _check(self, results: np.ndarray, samples: Samples) -> None:
-        if results.item(BAD_INPUT):
-            self.check_finite(samples.X, samples.y)
-            raise ValueError(f"{samples.X.name} and its targets must not change during a call")
+    def _refuse(self, samples: Samples) -> NoReturn:
+        self.check_finite(samples.X, samples.y)
+        raise ValueError(f"{samples.X.name} and its targets must not change during a call")
 
     def _pass(
         self,
@@ -115,23 +75,24 @@ class CompiledEngine(Engine):
         samples: Samples,
         subset: np.ndarray | None,
         threads: int | None,
-        outputs: Sequence[np.ndarray] = (),
+        outputs: tuple[np.ndarray, ...] = (),
         loss_cap: float = math.inf,
         places: np.ndarray | None = None,
     ) -> tuple[float, Any]:
         """One pass over the rows that changes no parameter. Return the loss and the gradient, if those are its goal."""
-        feed = Feed(samples, self.state.dtype, self._scalings)
         orders = None if subset is None else np.ascontiguousarray(subset, ROW_NUMBER)[None]
-        paced, course = self._plan(goal, feed, orders, threads)
-        course = course if places is None else course._replace(places=places)
+        feed = Feed(samples, orders, self.state.dtype, self._scalings)
+        feed.places = places
+        paced, course = self._plan(goal, feed, threads)
         schedule, settings = paced.schedule, (loss_cap, *_NO_TRAINING)
         scratch, results = running.take_scratch(schedule.scratch_bytes), running.new_results(schedule)
         running.run(paced, self.state, scratch, feed, course, settings, results, outputs)
         gradient = self.flatten(self._gradient_in(scratch, schedule)) if goal == "gradient" else None
         running.give_back(scratch)
-        if results.item(BAD_INPUT) and schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
-            return self._pass(goal, samples, np.arange(feed.count, dtype=ROW_NUMBER), threads, outputs, loss_cap)
-        self._check(results, samples)
+        if results.item(BAD_INPUT):
+            if schedule.plan.reads_in_place:  # bad rows, or only an overflow? Gathering tells
+                return self._pass(goal, samples, np.arange(course.rows, dtype=ROW_NUMBER), threads, outputs, loss_cap)
+            self._refuse(samples)
         return results.item(BATCH_LOSS), gradient
 
     def _copy(self, X: Rows, rows: np.ndarray | None, out: np.ndarray, threads: int | None) -> None:
@@ -142,36 +103,30 @@ class CompiledEngine(Engine):
             pairs[:, 0], pairs[:, 1] = np.arange(len(rows), dtype=ROW_NUMBER), rows
             pairs.view(np.int64).sort(axis=0)  # several times faster than argsort
             places, rows = pairs.T.copy()
-        self._pass("copy", Samples(X, _NO_TARGETS), rows, threads, [out], places=places)
+        self._pass("copy", Samples(X, _NO_TARGETS), rows, threads, (out,), places=places)
 
     def _gradient_in(self, scratch: running.Scratch, schedule: Schedule) -> np.ndarray:
         return scratch.memory[: schedule.scratch_bytes].view(self.state.dtype)[schedule.plan.first_partial :]
 
-    def _per_row(
-        self,
-        goal: str,
-        samples: Samples,
-        widths: Sequence[int],
-        last_dtype: np.dtype,
-        threads: int | None = None,
-        subset: np.ndarray | None = None,
-    ) -> list[np.ndarray]:
-        count = samples.X.count if subset is None else len(subset)
+    def _per_row(self, goal: str, samples: Samples, widths: Sequence[int], last_dtype: np.dtype) -> list[np.ndarray]:
+        count = samples.X.count
         outputs = [np.empty((count, width), self.state.dtype) for width in widths[:-1]]
         outputs.append(np.empty((count, widths[-1]), last_dtype))
         if count:
-            self._pass(goal, samples, subset, threads, outputs)
+            self._pass(goal, samples, None, None, tuple(outputs))
         return outputs
 
     def predict(
         self, X: Rows, threads: int | None = None, *, logits: bool = False, subset: np.ndarray | None = None
     ) -> np.ndarray:
-        goal, widths = "logits" if logits else "predict", self.architecture.sizes[-1:]
-        if 0 < X.count <= self._network.few_rows and type(X.values) is np.ndarray and subset is None:
-            key = _planned_rows(X.count) * (-1 if logits else 1)
-            if (outputs := self.predict_row(X.values, (X.count, *widths), key)) is not None:
-                return outputs
-        return self._per_row(goal, Samples(X, _NO_TARGETS), widths, self.output_dtype, threads, subset)[0]
+        goal, count = "logits" if logits else "predict", X.count if subset is None else len(subset)
+        is_few = 0 < count <= self._network.few_rows and subset is None
+        if is_few and (outputs := self.shortcuts.table(goal, _planned_rows(count), X.values)) is not None:
+            return outputs
+        outputs = np.empty((count, self.architecture.sizes[-1]), self.output_dtype)
+        if count:
+            self._pass(goal, Samples(X, _NO_TARGETS), subset, threads, (outputs,))
+        return outputs
 
     def forward(self, X: Rows) -> list[np.ndarray]:
         return self._per_row("forward", Samples(X, _NO_TARGETS), self.architecture.sizes[1:], self.output_dtype)
@@ -203,10 +158,10 @@ class CompiledEngine(Engine):
         padded = self._gradient_in(scratch, schedule)
         padded[:] = 0
         self.assign(padded, gradient)
-        unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), self.state.dtype, Scalings())
+        unread = Feed(Samples(Rows("X", self.state), _NO_TARGETS), None, self.state.dtype, Scalings())
         settings = self._settings(Epochs(_NO_TARGETS, 1, rates), descent)
         self.steps += 1
-        running.run(paced, self.state, scratch, unread, Course(None, 1, 1, 1, 1), settings, results)
+        running.run(paced, self.state, scratch, unread, Course(1, 1, 1, 1, 1), settings, results)
         running.give_back(scratch)
         return float(results[EPOCHS + 1 :].sum())
 
@@ -232,8 +187,9 @@ class CompiledEngine(Engine):
         orders = epochs.orders
         if orders.strides[1] != ROW_NUMBER.itemsize or orders.dtype != ROW_NUMBER:
             orders = np.ascontiguousarray(orders, ROW_NUMBER)
-        feed = Feed(samples, self.state.dtype, self._scalings, partial(self._copy, threads=threads))
-        paced, course = self._plan("train", feed, orders, threads, epochs.batch_size, descent)
+        feed = Feed(samples, orders, self.state.dtype, self._scalings, partial(self._copy, threads=threads))
+        is_regularised = bool(descent.l2 or descent.batch_l2 or descent.weight_decay)
+        paced, course = self._plan("train", feed, threads, epochs.batch_size, descent.rule, is_regularised)
         schedule = paced.schedule
         results = running.new_results(schedule, course.epochs)
 
@@ -248,7 +204,8 @@ class CompiledEngine(Engine):
         finally:  # Ctrl-C may come before a job or after it, and only the kernels know which steps were taken
             self.steps += int(results.item(STEPS))
         running.give_back(scratch)
-        self._check(results, samples)
+        if results.item(BAD_INPUT):
+            self._refuse(samples)
         if not results.item(WORST_LOSS) < math.inf:  # the run ended early, and bad rows are the better explanation
             self.check_finite(samples.X, samples.y)
         slots, first, worst = schedule.plan.slots, results.item(FIRST_LOSS), results.item(WORST_LOSS)

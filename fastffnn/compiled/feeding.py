@@ -1,6 +1,6 @@
 """Handing samples to the kernels."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,40 +42,53 @@ def _has_plain_rows(X: np.ndarray, dtype: np.dtype) -> bool:
 class Feed:
     """Owns the arrays that a job has handles of. Give `copy` if the rows will be shuffled."""
 
-    def __init__(self, samples: Samples, dtype: np.dtype, scalings: Scalings, copy: Copier | None = None) -> None:
-        X, y, weights, self._factors, self._classes = samples
-        self._weights = None if weights is None else readable_vector(weights)
-        self.count, self.sparsity = X.count, 0
-        self.full_columns: int | None = None
-        self._sparse: tuple[np.ndarray | None, ...] = (None,) * 5  # `Job.X_indices` to `Job.X_full`
+    sparsity = 0
+    full_columns: int | None = None
+    places: np.ndarray | None = None  # where in the outputs each row goes, if not in the order of the visits
+    _sparse_handles: tuple[int, ...] = (0,) * 5  # `Job.X_indices` to `Job.X_full`
+    _weight_handles: tuple[int, ...] = (0,) * 3
+
+    def __init__(
+        self,
+        samples: Samples,
+        orders: np.ndarray | None,
+        dtype: np.dtype,
+        scalings: Scalings,
+        copy: Copier | None = None,
+    ) -> None:
+        """`orders` is (epochs, rows), or None for all rows once."""
+        X, y, weights, factors, classes = samples
+        self.orders, self.shape = orders, (1, X.count) if orders is None else orders.shape
+        if weights is not None or factors is not None:
+            self._weights = None if weights is None else readable_vector(weights), factors, classes
+            self._weight_handles = tuple(map(handle, self._weights))
         if X.is_sparse:
-            self._sparse = *_checked_indices(X), *(scalings.centring or (None,) * 3)
-            self.X = Source(readable_vector(X.values.data), scalings.X)
-            self.full_columns = len(scalings.centring.full) if scalings.centring else None
-            entries = X.values.nnz + X.count * (self.full_columns or 0)
-            self.sparsity = power_of_two(X.count * X.width // (_COST_OF_NON_ZERO * entries + 1))
+            self._use_sparse(X, scalings)
         else:
             self.X = source_of(X, scalings.X, dtype)
             self.X = for_shuffling(self.X, X, dtype, copy) if copy else self.X
         self.y = source_of(y, scalings.y, dtype) if isinstance(y, Rows) else Source(y, scalings.y)
-        self.window_rows = min(self.X.window_rows or self.y.window_rows, self.y.window_rows or self.X.window_rows)
+        first, second = self.X.window_rows, self.y.window_rows
+        self.window_rows = min(first, second) if first and second else first or second
         # Whether a product could take its rows from X as it is.
-        self.is_plain = self.X.table is X.values and scalings.X is None and _has_plain_rows(X.values, dtype)
+        is_as_given = orders is None and self.X.table is X.values and scalings.X is None
+        self.is_plain = is_as_given and _has_plain_rows(X.values, dtype)
 
-    def fields(self) -> tuple[Any, ...]:
-        """`Job.X` to `Job.classes`."""
-        X, y, weights = self.X, self.y, (self._weights, self._factors, self._classes)
-        sparse = map(handle, self._sparse) if self.sparsity else (0, 0, 0, 0, 0)
+    def _use_sparse(self, X: Rows, scalings: Scalings) -> None:
+        self.X = Source(readable_vector(X.values.data), scalings.X)
+        self._sparse = *_checked_indices(X), *(scalings.centring or (None,) * 3)
+        self._sparse_handles = tuple(map(handle, self._sparse))
+        self.full_columns = len(scalings.centring.full) if scalings.centring else None
+        entries = X.values.nnz + X.count * (self.full_columns or 0)
+        self.sparsity = power_of_two(X.count * X.width // (_COST_OF_NON_ZERO * entries + 1))
+
+    def fields(self) -> tuple[int, ...]:
+        """`Job.orders` to `Job.classes`."""
+        X, y = self.X, self.y
         return (
-            id(X.table),
-            X.origin,
-            handle(X.scaling),
-            *sparse,
-            id(y.table),
-            y.origin,
-            handle(y.scaling),
-            *map(handle, weights),
-        )
+            handle(self.orders), handle(self.places), id(X.table), X.origin, handle(X.scaling), *self._sparse_handles,
+            id(y.table), y.origin, handle(y.scaling), *self._weight_handles,
+        )  # fmt: skip
 
 
 def _packed(vector: np.ndarray) -> np.ndarray:

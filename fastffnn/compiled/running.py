@@ -1,15 +1,15 @@
 """Carrying out a plan as a series of jobs, each short enough for Ctrl-C and a progress bar to get their turn."""
 
-import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastffnn_kernels import cores, launch
+from fastffnn_kernels.cuts import Network
 from fastffnn_kernels.layout import aligned
-from fastffnn_kernels.records import Job, Result, pack
+from fastffnn_kernels.records import Result, pack_job
 from fastffnn_kernels.scheduling import Schedule
 
 from .feeding import Feed, handle
@@ -47,9 +47,8 @@ def give_back(scratch: Scratch) -> None:
         _idle_scratch.append(scratch)
 
 
-def workers_for(threads: int | None, step_work: int, call_work: int) -> int:
-    wanted = min(step_work // _STEP_WORK_PER_WORKER, call_work // _CALL_WORK_PER_WORKER, threads or math.inf)
-    return 1 if wanted < 2 else int(min(wanted, cores.available()))
+def workers_for(threads: int | None, wanted: int) -> int:
+    return 1 if wanted < 2 or threads == 1 else min(wanted, threads or wanted, cores.available())
 
 
 class Paced(NamedTuple):
@@ -58,14 +57,21 @@ class Paced(NamedTuple):
 
 
 class Course(NamedTuple):
-    """Which rows are visited, in what batches, and the work of one batch."""
+    """How many rows are visited, in what batches, and the work that they are."""
 
-    orders: np.ndarray | None  # (epochs, rows), or None for all rows once
     epochs: int
     rows: int  # in an epoch
     batch_size: int
     step_work: int
-    places: np.ndarray | None = None  # where in the outputs each row goes, if not in the order of the visits
+    workers: int  # as many as would pay
+
+    @classmethod
+    def of(cls, network: Network, goal: str, epochs: int, rows: int, batch_size: int, sparsity: int) -> "Course":
+        batch_size = min(batch_size or rows, rows)
+        step_work = network.work(goal, batch_size, sparsity)
+        call_work = step_work * rows * epochs // batch_size
+        workers = min(step_work // _STEP_WORK_PER_WORKER, call_work // _CALL_WORK_PER_WORKER)
+        return cls(epochs, rows, batch_size, step_work, workers)
 
     def rows_before(self, slab: int, slab_rows: int) -> int:
         step, within = divmod(slab, -(-self.batch_size // slab_rows))
@@ -85,40 +91,41 @@ def run(
     course: Course,
     settings: tuple[Any, ...],
     results: np.ndarray,
-    outputs: Sequence[np.ndarray] = (),
+    outputs: tuple[np.ndarray, ...] = (),
     goes_on: Callable[[], bool] | None = None,
 ) -> None:
     """Fill in `results`, stopping early at bad input or when `goes_on`, which is asked between jobs, says no.
 
     `settings` are the fields from `Job.loss_cap` on.
     """
-    orders, epochs, count, batch_size, step_work, places = course
-    (schedule, pacer), plan = paced, paced.schedule.plan
-    slabs_per_batch = -(-batch_size // plan.slab)
+    (epochs, count, batch_size, step_work, _), (schedule, pacer) = course, paced
+    slab, orders = schedule.plan.slab, feed.orders
+    slabs_per_batch = -(-batch_size // slab)
     slabs_per_epoch, slab_work = -(-count // batch_size) * slabs_per_batch, step_work // slabs_per_batch
-
-    handles = np.array([id(output) for output in outputs], np.int64) if outputs else None
     start, end = 0, epochs * slabs_per_epoch
     staged_until = 0 if feed.window_rows else end
-    while start < end and not results.item(BAD_INPUT) and (not start or not goes_on or goes_on()):
+    while True:
         if start == staged_until:
             epoch = start // slabs_per_epoch
-            staged_until = min(start + max(1, feed.window_rows // plan.slab), (epoch + 1) * slabs_per_epoch)
-            first, last = course.rows_before(start, plan.slab), course.rows_before(staged_until, plan.slab)
-            rows = slice(first - epoch * count, last - epoch * count)
+            staged_until = min(start + max(1, feed.window_rows // slab), (epoch + 1) * slabs_per_epoch)
+            rows = slice(*(course.rows_before(edge, slab) - epoch * count for edge in (start, staged_until)))
             for source in feed.X, feed.y:
                 source.stage(rows if orders is None else orders[epoch, rows], rows.start)
         workers, work = pacer.next_job(slab_work)
-        stop = min(start + max(1, work // (slab_work + _OPERATION_WORK * schedule.operation_count)), staged_until)
+        stop = min(start + (work // (slab_work + _OPERATION_WORK * schedule.operation_count) or 1), staged_until)
         claims = launch.new_claims(schedule.task_count) if workers > 1 else None
-        where = id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size
-        job = pack(
-            Job, (*where, handle(orders), *feed.fields(), handle(handles), handle(places), id(results), *settings)
-        )
-        began = time.perf_counter()
-        launch.run(job, state.itemsize, workers)
-        if schedule.workers > 1 and (
-            rows_done := course.rows_before(stop, plan.slab) - course.rows_before(start, plan.slab)
-        ):
-            pacer.record(workers, -(-rows_done * step_work // batch_size), time.perf_counter() - began)
+        job = pack_job(
+            id(schedule.packed), id(state), scratch.address, handle(claims), start, stop, count, batch_size,
+            *feed.fields(), id(outputs), id(results), *settings,
+        )  # fmt: skip
+        if schedule.workers == 1:
+            launch.run(job, state.itemsize, 1)
+        else:
+            began = time.perf_counter()
+            launch.run(job, state.itemsize, workers)
+            seconds, is_all = time.perf_counter() - began, stop - start == end
+            if done := count * epochs if is_all else course.rows_before(stop, slab) - course.rows_before(start, slab):
+                pacer.record(workers, -(-done * step_work // batch_size), seconds)
+        if stop == end or results.item(BAD_INPUT) or (goes_on and not goes_on()):
+            return
         start = stop

@@ -102,6 +102,7 @@ def for_shuffling(source: Source, rows: Rows, dtype: np.dtype, copy: Copier) -> 
             return source
     room, row_bytes = _MAPPED_WINDOW_BYTES if _is_mapped(rows.values) else _WINDOW_BYTES, rows.width * dtype.itemsize
     if rows.count * row_bytes <= room:
+        rows.prepared = None  # any earlier copy goes first
         whole = Source(np.empty((rows.count, rows.width), dtype), None)
         copy(rows, None, whole.table)
         rows.prepared = source.scaling, whole

@@ -90,13 +90,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict(self, X: Any) -> Any:
         """The most probable label of each row, or a 0/1 matrix for multi-label targets."""
         binding = self._serving()
-        classes, outputs = binding.engine.form.classes, binding.result_shape[1]
+        classes, outputs = binding.engine.form.classes, binding.outputs
         if outputs > 1 and binding.engine.architecture.output_name == "sigmoid":
             chosen = (self.predict_proba(X) > 0.5).astype(int)
             return chosen if self._sparse_type is None else self._sparse_type(chosen)
         if classes is None:  # the model has seen only one
             return self.classes_.repeat(len(self._outputs(binding, X)))
-        row = self._one_row(binding, X, binding.result_shape)
+        row = self._one_row(binding, X)
         if row is None:
             return self._through(binding, X, _predict_classes)
         index = row.argmax() if outputs > 1 else int(row.item() > 0.5)
@@ -105,8 +105,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         binding = self._serving()
-        row = self._one_row(binding, X, binding.result_shape)
-        if binding.result_shape[1] > 1:
+        row = self._one_row(binding, X)
+        if binding.outputs > 1:
             return self._outputs(binding, X) if row is None else row
         if row is None:
             positive = self._outputs(binding, X)
@@ -138,7 +138,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             raise ValueError(f"classes must be those of the model, {self.classes_}, got {call.classes}")
 
     def _encode(self, y: Any, binding: Binding) -> Targets:
-        outputs = binding.result_shape[1]
+        outputs = binding.outputs
         if outputs > 1 and self.out_activation_ == "logistic":
             return Rows("y", label_matrix(y, self.classes_))
         if y.ndim != 1:

@@ -64,17 +64,17 @@ class FittedMLP(BaseEstimator):
             return Binding(Layers(self).network(Network, self))
         return binding if binding.is_live_in(self) else binding.stand_in(self)
 
-    def _one_row(self, binding: Binding, X: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-        """The outputs by the engine's short cut, if `X` is one plain row."""
-        if type(X) is np.ndarray and X.shape == binding.row_shape and binding.engine.form.columns is None:
-            outputs = binding.engine.predict_row(X, shape)
+    def _one_row(self, binding: Binding, X: Any) -> np.ndarray | None:
+        """The outputs by the engine's short cut, if `X` is one plain row: (1, out), or (1,) for one output."""
+        if type(X) is np.ndarray and X.ndim == 2 and binding.engine.form.columns is None:
+            outputs = binding.engine.shortcuts.one_row(X)
             if outputs is not None:
                 return outputs if X.dtype is binding.dtype else _widened(outputs, X)
         return None
 
     def _through(self, binding: Binding, X: Any, compute: Any) -> Any:
         """`compute(engine, table)`, with scikit-learn's errors and warnings for `X`."""
-        table = plain_table(self, X, binding.row_shape[1])
+        table = plain_table(self, X, binding.inputs)
         if table is not None:
             with suppress(ValueError):
                 return compute(binding.engine, table)
@@ -82,7 +82,7 @@ class FittedMLP(BaseEstimator):
 
     def _outputs(self, binding: Binding, X: Any) -> np.ndarray:
         def compute(engine: Any, table: Any) -> np.ndarray:
-            rows = read_inputs(table, binding.row_shape[1], None)[0]
+            rows = read_inputs(table, binding.inputs, None)[0]
             return _widened(engine.predict(rows), table)
 
         return self._through(binding, X, compute)

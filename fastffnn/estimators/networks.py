@@ -95,7 +95,7 @@ class Binding:
         self.network, self.engine = network, network._engine
         self.coefs, self.intercepts = [W.T for W in self.engine.weights], [b[...] for b in self.engine.biases]
         sizes = network.sizes
-        self.row_shape, self.result_shape, self.dtype = (1, sizes[0]), (1, sizes[-1]), network.dtype
+        self.inputs, self.outputs, self.dtype = sizes[0], sizes[-1], network.dtype
         self.settings: Settings | None = None  # those that the network was last trained with
         self._stand_in: Binding | None = None
 

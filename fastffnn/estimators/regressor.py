@@ -75,12 +75,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     def predict(self, X: Any) -> np.ndarray:
         """The outputs, (n, out), or (n,) for one output."""
         binding = self._serving()
-        is_flat = binding.result_shape[1] == 1
-        row = self._one_row(binding, X, (1,) if is_flat else binding.result_shape)
+        row = self._one_row(binding, X)
         if row is not None:
             return row
         outputs = self._outputs(binding, X)
-        return outputs[:, 0] if is_flat else outputs
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def _learn_targets(self, y: Any, call: Call, settings: Settings, is_new: bool) -> None:
         self.n_outputs_ = 1 if y.ndim == 1 else y.shape[1]
@@ -89,8 +88,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     def _encode(self, y: Any, binding: Binding) -> Targets:
         values = y.toarray() if is_sparse(y) else y
         targets = as_rows("y", values.reshape(len(values), -1))
-        if targets.width != binding.result_shape[1]:
-            raise ValueError(f"y must have the model's {binding.result_shape[1]} outputs, got shape {y.shape}")
+        if targets.width != binding.outputs:
+            raise ValueError(f"y must have the model's {binding.outputs} outputs, got shape {y.shape}")
         if self.out_activation_ == "exp" and values.min() < 0:
             raise ValueError(f'y must not be negative for the Poisson loss (loss="poisson"), got {values.min():g}')
         return targets

@@ -34,7 +34,7 @@ class StochasticRun:
         self._model, self._settings, self._samples, self._validation = model, settings, samples, validation
         self._engine, self._life = binding.engine, binding.network._life
         self._descent = settings.descents[binding.dtype]
-        self._share = settings.reported_share(binding.result_shape[1])
+        self._share = settings.reported_share(binding.outputs)
         self._best: np.ndarray | None = None
         self.diverged = False
         self._open_records()

@@ -236,7 +236,7 @@ class _Undo:
 def _samples(
     binding: Binding, X: Any, targets: Targets, sample_weight: Any, factors: np.ndarray | None, suffix: str = ""
 ) -> Samples:
-    rows = read_inputs(X, binding.row_shape[1], None, "X" + suffix)[0].for_many_epochs(binding.dtype)
+    rows = read_inputs(X, binding.inputs, None, "X" + suffix)[0].for_many_epochs(binding.dtype)
     weights = row_weights(sample_weight, rows.count, "sample_weight" + suffix)
     if factors is not None:
         by_class = factors[label_indices(targets)]

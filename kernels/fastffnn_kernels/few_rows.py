@@ -9,16 +9,18 @@ from numba import types
 
 from . import layers, native
 from .blocks import Block
+from .cpython import builtin, is_array, new_array, none_instead_of, scalar_if_0d
 from .gathering import READABLE, gather_rows
 from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
     Pointer,
-    address_of,
+    advance,
     data_of,
     dimensions_of,
     float64_at,
     int32_at,
+    int64_at,
     layer_at,
     length_of,
     null_pointer,
@@ -28,6 +30,7 @@ from .memory import (
     stack,
     stride_of,
     type_code_of,
+    width_of,
 )
 from .native import spliced
 from .processor import flush_subnormals, restore_mode
@@ -81,23 +84,37 @@ def _predict(handle: int, rows: int, x: Strided, out: Strided, like: Pointer) ->
 
 
 @cache
-def for_arrays(itemsize: int) -> Callable[[np.ndarray, np.ndarray, np.ndarray], bool]:
-    """`f(job, x, out)`, which says whether it could read `x` and found it finite."""
-
-    def predict(job: np.ndarray, x_array: np.ndarray, out_array: np.ndarray) -> bool:
-        x, out = address_of(x_array), address_of(out_array)
-        x_type, out_type, last_axis = type_code_of(x), type_code_of(out), dimensions_of(x) - 1
-        if not _IS_READABLE[x_type]:
-            return False
-        rows = length_of(x) if last_axis else 1
-        source = Strided(data_of(x), x_type, stride_of(x, 0), stride_of(x, last_axis))
-        results = Strided(data_of(out), out_type, stride_of(out, 0) if rows > 1 else 0, 4 if out_type == FLOAT32 else 8)
-        return _predict(address_of(job), rows, source, results, null_pointer(itemsize))
+def _for_objects(itemsize: int) -> Any:
+    def predict(bound: int, x: int) -> int:
+        handle = int64_at(data_of(bound))[0]
+        job, axes = row_job_at(handle, 0), dimensions_of(x) if is_array(x) else 0
+        if not (1 <= axes <= 2 and _IS_READABLE[type_code_of(x)]):
+            return none_instead_of(0)
+        rows, width = (length_of(x), width_of(x)) if axes == 2 else (1, length_of(x))
+        if width != layer_at(job.layers, 0).inputs or not 0 < rows <= job.most_rows:
+            return none_instead_of(0)
+        shape, has_rows = stack(2, int64_at(0)), axes == 2 or width == 1
+        last = operation_at(job.operations, job.operation_count - 1).layer
+        shape[0], shape[1] = rows, layer_at(job.layers, last).outputs
+        out = new_array(job.dtype, 1 + has_rows - job.is_flat, advance(shape, 1 - has_rows))
+        if not out:
+            return 0
+        size = 4 if type_code_of(out) == FLOAT32 else 8
+        source = Strided(data_of(x), type_code_of(x), stride_of(x, 0), stride_of(x, axes - 1))
+        results = Strided(data_of(out), type_code_of(out), shape[1] * size, size)
+        is_finite = _predict(handle, rows, source, results, null_pointer(itemsize))
+        return scalar_if_0d(out) if is_finite else none_instead_of(out)
 
     load_routines(itemsize)
-    # It takes plain objects and checks their dtype itself, so the dispatcher would add nothing but 0.2 µs.
-    signature = types.boolean(*[types.Object(np.ndarray)] * 3)
-    return native.entry_point(native.compile_entry(f"predict_row_{itemsize}", predict, signature))
+    return native.compile_entry(f"predict_object_{itemsize}", predict, types.int64(types.int64, types.int64))
+
+
+def for_python(job: np.ndarray, owner: object, itemsize: int) -> Callable[[Any], Any]:
+    """`f(x)` gives what `predict` does, or None unless `x` is a finite array that suits the job.
+
+    `owner` holds everything that the job has handles of.
+    """
+    return builtin(native.address_of(_for_objects(itemsize)), np.fromiter((job, owner), object))
 
 
 @cache

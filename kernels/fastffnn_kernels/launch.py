@@ -70,7 +70,7 @@ def new_claims(task_count: int) -> np.ndarray:
     return np.zeros((task_count + 2) * CLAIM_WORDS, np.int64)
 
 
-def run(job: np.ndarray, itemsize: int, workers: int) -> None:
+def run(job: bytes, itemsize: int, workers: int) -> None:
     """Carry out a packed job on at most this many threads."""
     if workers == 1 or not _threads_in_use.acquire(blocking=False):
         _alone(itemsize)(id(job), 0, 1)

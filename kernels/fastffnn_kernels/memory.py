@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from . import records
 from .native import inlined
 from .target import CACHE_LINE
-from .vectors import INT64, Value
+from .vectors import INT64, Value, where
 
 Pointer = Any
 
@@ -69,6 +69,7 @@ stack = emitted(lambda count, like: like, _stack)  # lives until the calling ker
 # NumPy's C interface fixes these places in an array object, counted in words after the object's own header.
 _HEADER = object.__basicsize__ // 8
 _DATA, _DIMENSIONS, _SHAPE, _STRIDES, _DESCRIPTOR = (_HEADER + words for words in (0, 1, 2, 3, 5))
+_NUMPY_TYPES = 24
 
 
 def read_data(handle: Value) -> Value:
@@ -81,10 +82,10 @@ def read_stride(handle: Value, axis: Value | int) -> Value:
 
 
 def read_type_code(handle: Value) -> Value:
-    """`ord(dtype.char)`, or 0 for big-endian."""
-    codes = _read_word(_read_word(handle, _DESCRIPTOR), _HEADER + 1)  # the bytes: kind, type, byte order
-    is_swapped = ((codes >> 16) & 0xFF).compare("==", ord(">"))
-    return Value(handle.builder, handle.builder.select(is_swapped.raw, INT64(0), ((codes >> 8) & 0xFF).raw))
+    """`ord(dtype.char)`, or 0 for big-endian and for other libraries' types, which reuse NumPy's letters."""
+    codes = _read_word(_read_word(handle, _DESCRIPTOR), _HEADER + 1)  # kind, type, byte order, a gap, the type's number
+    is_plain = ((codes >> 16) & 0xFF).compare("!=", ord(">")) & ((codes >> 32) < _NUMPY_TYPES)
+    return where(is_plain, (codes >> 8) & 0xFF, 0)
 
 
 def _integer(emit: Callable[..., Value]) -> Any:
@@ -94,6 +95,7 @@ def _integer(emit: Callable[..., Value]) -> Any:
 data_of, stride_of, type_code_of = _integer(read_data), _integer(read_stride), _integer(read_type_code)
 dimensions_of = _integer(lambda handle: _read_word(handle, _DIMENSIONS) & 0xFF)
 length_of = _integer(lambda handle: _read_word(_read_word(handle, _SHAPE), 0))
+width_of = _integer(lambda handle: _read_word(_read_word(handle, _SHAPE), 1))
 FLOAT32, FLOAT64, OBJECT = (ord(np.dtype(dtype).char) for dtype in (np.float32, np.float64, object))
 
 
@@ -105,9 +107,14 @@ def _table_of(kind: Any) -> Any:
     )
 
 
-layer_at, operation_at, task_at, plan_at, job_at, row_job_at = map(
-    _table_of, (records.Layer, records.Operation, records.Task, records.Plan, records.Job, records.RowJob)
+layer_at, operation_at, task_at, plan_at, row_job_at = map(
+    _table_of, (records.Layer, records.Operation, records.Task, records.Plan, records.RowJob)
 )
+# The contents of these two built-in types follow their headers. That of bytes counts a closing zero.
+job_in = emitted(
+    lambda packed: numba.from_dtype(records.dtype_of(records.Job)), lambda x: x + (bytes.__basicsize__ - 1)
+)
+item_of = _integer(lambda handles, index: _read_word(handles + tuple.__basicsize__ + index * 8, 0))
 
 
 class Matrix(NamedTuple):

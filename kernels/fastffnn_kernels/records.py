@@ -133,6 +133,7 @@ class Job(NamedTuple):
     epoch_rows: int
     batch_size: int
     orders: int  # handle: (epochs, count) row numbers, or 0 for all rows in order
+    places: int  # handle: which row of the output each row goes to, or 0 for their own order
     X: int  # handle: the rows, one row of objects that are their columns, or a CSR matrix's values
     X_origin: int  # -1, or X is a copy of the rows from this place in the order on
     X_scaling: int  # handle: the rows (mean, 1 / scale, scale)
@@ -147,8 +148,7 @@ class Job(NamedTuple):
     weights: int  # handle
     factors: int  # handle: more weights, one for each class, or for all rows if there are no `classes`
     classes: int  # handle
-    outputs: int  # handle: the handles that EMIT writes to
-    places: int  # handle: which row of the output each row goes to, or 0 for their own order
+    outputs: int  # the `id` of a tuple of the arrays that EMIT writes to
     results: int  # handle: see `Result`
     loss_cap: float
     # Only training reads the rest.
@@ -177,6 +177,10 @@ class RowJob(NamedTuple):
     row_size: int  # of scratch
     X_scaling: int  # handle
     y_scaling: int  # handle
+    # Only calls from Python read the rest.
+    most_rows: int
+    dtype: int  # the `id` of the result's
+    is_flat: int  # the result has no axis for its one output
 
 
 class Result(IntEnum):
@@ -203,3 +207,6 @@ def _packer(kind: Any) -> Any:
 def pack(kind: Any, *records: Sequence[Any]) -> np.ndarray:
     """A table of records, each a `kind` or a plain tuple of its fields."""
     return np.frombuffer(b"".join(starmap(_packer(kind), records)), _WORD)
+
+
+pack_job = _packer(Job)  # into bytes, as an array around them would add to every call

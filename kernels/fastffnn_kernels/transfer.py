@@ -15,7 +15,7 @@ from .memory import (
     float32_at,
     float64_at,
     int32_at,
-    int64_at,
+    item_of,
     itemsize_of,
     length_of,
     part,
@@ -144,7 +144,7 @@ def emit(values: Matrix, address: int, type_code: int, row_bytes: int, column_by
 @inlined
 def emit_outputs(job: Job, operation: Operation, block: Block) -> None:
     values = in_scratch(block, operation.matrix, operation.stride, 0, operation.right - operation.left)
-    output = int64_at(data_of(job.outputs))[operation.slot]
+    output = item_of(job.outputs, operation.slot)
     row_bytes, column_bytes = stride_of(output, 0), stride_of(output, 1)
     scaling, run = scaling_at(job.y_scaling) if operation.scalar else 0, 1 if job.places else max(1, block.rows)
     for top in range(0, block.rows, run):

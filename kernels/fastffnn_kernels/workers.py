@@ -5,7 +5,7 @@ them, so any one worker can finish a call alone.
 """
 
 from .blocks import Slab
-from .memory import Pointer, advance, data_of, float64_at, int64_at, job_at, plan_at, stack, task_at
+from .memory import Pointer, advance, data_of, float64_at, int64_at, job_in, plan_at, stack, task_at
 from .native import spliced
 from .processor import atomic_add, atomic_load, atomic_max, flush_subnormals, restore_mode, wait
 from .products import ZEROS
@@ -20,9 +20,9 @@ _CONSTANTS = ZEROS + VECTOR_BYTES // 4  # a rule loads the one as the start of a
 
 
 @spliced
-def work(job_handle: int, worker: int, workers: int, like: Pointer) -> None:
+def work(packed_job: int, worker: int, workers: int, like: Pointer) -> None:
     """`like` is only there for its type: it points to the network's floats."""
-    job = job_at(job_handle, 0)
+    job = job_in(packed_job)
     plan = plan_at(job.plan, 0)
     mode = flush_subnormals(worker)
     phases, done = int64_at(data_of(plan.phases)), int64_at(data_of(job.claims) if workers > 1 else 0)
