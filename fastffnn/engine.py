@@ -72,6 +72,10 @@ class Shortcuts:
         """What `Network.predict` gives, if `X` is one plain row. None says to take the long way."""
         return None
 
+    def large_row(self, X: Any, threads: int | None) -> Any:
+        """The same for a network that is too large for `one_row`."""
+        return None
+
     def as_numba(self) -> Any:
         raise NotImplementedError("as_numba needs the compiled engine: use fastffnn.Network")
 

@@ -159,7 +159,10 @@ class Model(ABC):
         """The outputs, (n, out), or (n,) if `fit` had a 1-D `y` for one output. 1-D `X` is one sample."""
         if threads is not None:
             threads = checks.whole_number("threads", threads)
-        outputs = self._engine.shortcuts.one_row(X)
+        shortcuts = self._engine.shortcuts
+        if (outputs := shortcuts.one_row(X)) is not None:
+            return outputs
+        outputs = shortcuts.large_row(X, threads)
         return _backend(X).predict(self._engine, X, threads) if outputs is None else outputs
 
     def predict_classes(self, X: Any, *, threads: int | None = None) -> Any:

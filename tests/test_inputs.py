@@ -3,6 +3,7 @@
 import copy
 from decimal import Decimal
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -44,6 +45,8 @@ class OtherFrame:
 DTYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "q", "u8", "f2", "f4", "g", ">f4", ">f8", ">i2", "O"]
 FORMS = {
     **{code: lambda X, code=code: X.astype(code) for code in DTYPES},
+    "bfloat16": lambda X: X.astype(ml_dtypes.bfloat16),
+    "a float8 with the letter of uint64": lambda X: X.astype(ml_dtypes.float8_e4m3b11fnuz),
     "fortran": np.asfortranarray,
     "strided": lambda X: X.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
     "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],

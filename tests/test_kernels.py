@@ -1,6 +1,7 @@
 """The compiled engine against the reference, on both sides of every tile, panel, block and slab boundary."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -270,6 +271,34 @@ def test_a_few_rows_get_the_same_bits_with_and_without_a_plan(sizes, rows, dtype
     X[-1, -1] = -np.inf
     with pytest.raises(ValueError, match=f"row {rows - 1}"):
         ours.predict(X)
+
+
+@pytest.mark.parametrize("sizes", [[3, 5, 2], [3, 5, 1], [1, 5, 2], [3, 1200, 1000, 1], [1, 1200, 1000, 2]])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_one_row_gets_what_the_long_way_gives(sizes, standardize, dtype):
+    net, (X, y) = fastffnn.Network(sizes, standardize=standardize, dtype=dtype, seed=0), data(sizes, 9)
+    net.fit(X, y.squeeze() + 100, epochs=1)
+    for x in X[0], X[:1], X[0].astype("f"), X[0, ::-1], (9 * X[0]).astype(int):
+        for threads in None, 1:
+            result, expected = net.predict(x, threads=threads), net.predict(x.tolist())
+            assert type(result) is type(expected) and np.asarray(result).flags.writeable
+            np.testing.assert_array_equal(result, expected, strict=True)
+    for bad, cause in (X[0] * np.nan, "NaN"), (np.ma.masked_all(sizes[0]), "masked"), (X[None, :1], "shape"):
+        with pytest.raises(ValueError, match=cause):
+            net.predict(bad)
+
+
+def test_one_row_leaks_nothing():
+    net, x = fastffnn.Network([3, 2], seed=0), np.ones(3)
+    net.predict(x)
+    shortcut, bad = net._engine.shortcuts.one_row, x * np.nan
+
+    def counts():
+        for _ in range(2000):
+            shortcut(x), shortcut(bad), shortcut("text")
+        return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (x, None, net.dtype))])
+
+    assert np.abs(counts() - counts()).max() < 1000
 
 
 def test_one_row_follows_a_first_fit_that_overtakes_it(monkeypatch):

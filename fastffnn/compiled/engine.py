@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastffnn_kernels import launch
-from fastffnn_kernels.cuts import Cuts, Network, Request
+from fastffnn_kernels.cuts import Network
 from fastffnn_kernels.layout import aligned
 from fastffnn_kernels.records import Job
-from fastffnn_kernels.scheduling import Schedule, Scheduler
+from fastffnn_kernels.scheduling import Schedule
 
 from ..architecture import Architecture
 from ..engine import Descent, Engine, Epochs, Losses, Samples
@@ -19,17 +19,11 @@ from ..form import Form
 from ..rows import ROW_NUMBER, Rows
 from . import running
 from .feeding import Feed, Scalings, handle
-from .pacing import Pacer
 from .running import BAD_INPUT, BATCH_LOSS, EPOCHS, FIRST_LOSS, STEPS, WORST_LOSS, Course, Paced
 from .shortcuts import CompiledShortcuts
 
 _NO_TARGETS = np.empty(0, np.int64)
 _NO_TRAINING = (0,) * (len(Job._fields) - Job._fields.index("learning_rates"))
-
-
-def _paced_schedule(network: Network, *request: Any) -> Paced:
-    schedule = Scheduler(Cuts(network, Request(*request))).schedule()
-    return Paced(schedule, Pacer(schedule.workers))
 
 
 def _planned_rows(count: int) -> int:
@@ -41,7 +35,7 @@ class CompiledEngine(Engine):
     def __init__(self, architecture: Architecture) -> None:
         sizes, activations, dtype = architecture.sizes, architecture.activations, architecture.dtype
         self._network = network = Network(sizes, dtype, activations, architecture.loss, architecture.dropout)
-        self._schedule = lru_cache(32)(partial(_paced_schedule, network))
+        self._schedule = lru_cache(32)(partial(Paced.of, network))
         self._course = lru_cache(32)(partial(Course.of, network))
         super().__init__(architecture, aligned(3 * network.layout.vector_size, dtype).reshape(3, -1))
 

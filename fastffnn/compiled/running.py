@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastffnn_kernels import cores, launch
-from fastffnn_kernels.cuts import Network
+from fastffnn_kernels.cuts import Cuts, Network, Request
 from fastffnn_kernels.layout import aligned
 from fastffnn_kernels.records import Result, pack_job
-from fastffnn_kernels.scheduling import Schedule
+from fastffnn_kernels.scheduling import Schedule, Scheduler
 
 from .feeding import Feed, handle
 from .pacing import Pacer
@@ -54,6 +54,11 @@ def workers_for(threads: int | None, wanted: int) -> int:
 class Paced(NamedTuple):
     schedule: Schedule
     pacer: Pacer
+
+    @classmethod
+    def of(cls, network: Network, *request: Any) -> "Paced":
+        schedule = Scheduler(Cuts(network, Request(*request))).schedule()
+        return cls(schedule, Pacer(schedule.workers))
 
 
 class Course(NamedTuple):

@@ -1,17 +1,22 @@
-"""Predictions of a few microseconds' work, which follow no plan."""
+"""Predictions for one row or a few, where Python's share of the time would otherwise be large."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastffnn_kernels import embedding, few_rows
+from fastffnn_kernels import embedding, few_rows, launch
 from fastffnn_kernels.cuts import Cuts, Network, Request
 from fastffnn_kernels.planning import Planner
-from fastffnn_kernels.records import Layer, Operation, RowJob, pack
+from fastffnn_kernels.records import Job, Layer, Operation, RowJob, pack, pack_job
 
 from ..engine import Shortcuts
+from . import running
 from .feeding import Scalings, handle
+from .sources import readable
+
+_SCRATCH, _CLAIMS, _X, _OUTPUTS, _RESULTS = map(Job._fields.index, ("scratch", "claims", "X", "outputs", "results"))
 
 
 class CompiledShortcuts(Shortcuts):
@@ -20,6 +25,8 @@ class CompiledShortcuts(Shortcuts):
     def __init__(self, network: Network, state: np.ndarray, scalings: Scalings, dtype: np.dtype, is_flat: bool) -> None:
         self._network, self._state, self._scalings, self._dtype = network, state, scalings[:2], dtype
         self._is_flat = is_flat
+        self._planned: dict[int, tuple[running.Paced, list[int]]] = {}  # by the number of workers
+        self._large_row = None if network.few_rows else running.Course.of(network, "predict", 1, 1, 1, 0)
         self._tables: dict[tuple[str, int], Callable[[Any], Any]] = {}
 
     def _job(self, goal: str, rows: int, is_flat: bool) -> tuple[np.ndarray, object] | None:
@@ -35,6 +42,32 @@ class CompiledShortcuts(Shortcuts):
     def _function(self, goal: str, rows: int, is_flat: bool) -> Callable[[Any], Any]:
         job = self._job(goal, rows, is_flat) if rows <= self._network.few_rows else None
         return few_rows.for_python(*job, self._state.itemsize) if job else Shortcuts().one_row
+
+    def _plan_row(self, workers: int) -> tuple[running.Paced, list[int]]:
+        paced, (X_scaling, y_scaling) = running.Paced.of(self._network, "predict", 1, workers), self._scalings
+        fields = {"plan": id(paced.schedule.packed), "state": id(self._state), "stop": 1, "epoch_rows": 1}
+        fields |= {"batch_size": 1, "X_origin": -1, "X_scaling": handle(X_scaling), "y_scaling": handle(y_scaling)}
+        return self._planned.setdefault(workers, (paced, [fields.get(name, 0) for name in Job._fields]))
+
+    def large_row(self, X: Any, threads: int | None) -> Any:
+        """`running.run` with all worked out beforehand. So many weights drive Python's own code out of the cache."""
+        course, (inputs, *_, outputs) = self._large_row, self._network.layout.sizes
+        if not course or type(X) is not np.ndarray or X.shape not in ((inputs,), (1, inputs)):
+            return None
+        if (row := readable(X if X.ndim == 2 else X[None])) is None:
+            return None
+        most = running.workers_for(threads, course.workers)
+        (schedule, pacer), fields = self._planned.get(most) or self._plan_row(most)
+        out, job = (np.empty((1, outputs), self._dtype),), fields.copy()
+        scratch, results = running.take_scratch(schedule.scratch_bytes), running.new_results(schedule)
+        workers, claims = pacer.next_job(course.step_work)[0], launch.new_claims(schedule.task_count)
+        job[_SCRATCH], job[_CLAIMS], job[_X] = scratch.address, id(claims), id(row)
+        job[_OUTPUTS], job[_RESULTS], began = id(out), id(results), time.perf_counter()
+        launch.run(pack_job(*job), self._state.itemsize, workers)
+        pacer.record(workers, course.step_work, time.perf_counter() - began)
+        running.give_back(scratch)
+        result = out[0][:, 0] if self._is_flat else out[0]
+        return None if results.item(running.BAD_INPUT) else result if X.ndim == 2 or inputs == 1 else result[0]
 
     def one_row(self, X: Any) -> Any:
         self.one_row = self._function("predict", 1, self._is_flat)  # type: ignore[method-assign, assignment]

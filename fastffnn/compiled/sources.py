@@ -52,28 +52,28 @@ class _Windowed(Source):
         self.origin = position
 
 
-def _readable(values: np.ndarray) -> np.ndarray | None:
+def readable(values: np.ndarray) -> np.ndarray | None:
     """The kernels go by type code, and one type can have two: `long` and `long long`, say."""
     dtype = values.dtype
-    if not dtype.isnative:
+    if not dtype.isnative or dtype.kind not in "biuf":  # other libraries' types reuse NumPy's letters
         return None
     if ord(dtype.char) in READABLE:
         return values
-    twin = np.dtype(f"{'u' if dtype.kind == 'b' else dtype.kind}{dtype.itemsize}") if dtype.kind in "biu" else dtype
+    twin = np.dtype(f"{'u' if dtype.kind == 'b' else dtype.kind}{dtype.itemsize}") if dtype.kind != "f" else dtype
     return values.view(twin) if ord(twin.char) in READABLE else None
 
 
 def readable_vector(values: np.ndarray) -> np.ndarray:
-    if (readable := _readable(values)) is not None:
-        return readable
+    if (view := readable(values)) is not None:
+        return view
     with np.errstate(over="ignore"):
         return values.astype(np.float64)
 
 
 def _in_place(rows: Rows) -> np.ndarray | None:
     if not rows.columns:
-        return _readable(rows.values) if isinstance(rows.values, np.ndarray) else None
-    columns = np.fromiter(map(_readable, rows.columns), object, rows.width)
+        return readable(rows.values) if isinstance(rows.values, np.ndarray) else None
+    columns = np.fromiter(map(readable, rows.columns), object, rows.width)
     return None if any(column is None for column in columns) else columns[None]
 
 
