@@ -23,6 +23,7 @@ _BLOCK_ROWS, _LARGE_BLOCK_ROWS, _LARGE_WEIGHTS_BYTES = 144, 288, 512 << 10
 _IN_PLACE_BYTES = 192 << 10  # a block of X and the next fit the second-level cache; 800 KiB ran at half the speed
 _IN_PLACE_OUTPUTS = 256  # beyond this, gathering is too small a share of the layer to matter
 _PIECE_BYTES, _LARGEST_PIECE_BYTES = 16 << 10, 256 << 10  # 8 to 32 KiB ran alike
+_SMALLEST_PIECE_BYTES = 4 << 10
 _PIECE_COLUMNS = 2048  # long rows let the step stream its three vectors: 64 columns ran 5% slower
 _ROWS_PER_PARTIAL, _MOST_SHARES = 64, 16
 # A segment is worth a hand-over, and has far more weights than the share of z that it passes on.
@@ -151,6 +152,8 @@ class Cuts:
         layer, size = self.layers[index], min(_PIECE_BYTES * max(1, self.slab // 64), _LARGEST_PIECE_BYTES)
         if self.slab == 1 or (self.request.sparsity and not index):  # nothing to keep, or each scans all non-zeros
             size = _LARGEST_PIECE_BYTES
+        elif self.partials > 1:  # the workers should get equal shares of the steps
+            size = min(size, max(_SMALLEST_PIECE_BYTES, self._weight_bytes // _MOST_SHARES))
         if layer.is_flipped:
             columns, height, segments = layer.inputs, layer.stored_rows, [(0, layer.stored_rows)]
             width = round_up(size // self.itemsize // height, MOST_VECTORS * self.layout.lanes)

@@ -62,11 +62,11 @@ def _wait(long: Value) -> None:
                 call(builder, "llvm.x86.sse2.pause", _VOID)
 
 
-def prefetch(address: Value) -> None:
+def prefetch(address: Value, *, to_write: bool = False) -> None:
     """Start loading a line into the cache. Any address will do: this never faults."""
     builder, bytes_at = address.builder, ir.IntType(8).as_pointer()
     pointer = (builder.bitcast if address.raw.type.is_pointer else builder.inttoptr)(address.raw, bytes_at)
-    call(builder, "llvm.prefetch.p0", _VOID, pointer, INT32(0), INT32(3), INT32(1))
+    call(builder, "llvm.prefetch.p0", _VOID, pointer, INT32(int(to_write)), INT32(3), INT32(1))
 
 
 def prefetch_range(address: Value, size: Value) -> None:

@@ -25,15 +25,17 @@ class Sum(NamedTuple):
 
 
 class Ahead(NamedTuple):
-    """Rows of X that the next block will need, for a product to fetch while it works."""
+    """What a product fetches while it works: rows of X that the next block will need, and weights to be stepped."""
 
     address: int  # 0 for none
     order: int  # 0 if they are as many bytes as the left operand has; else the address of one row number per step
     row_bytes: int
     column_bytes: int  # for each row of the left operand, which is X transposed
+    claimed: int  # 0, or the address of a matrix shaped as the result, which this core is about to write
+    claimed_stride: int  # in bytes
 
 
-NOTHING_AHEAD = Ahead(0, 0, 0, 0)
+NOTHING_AHEAD = Ahead(0, 0, 0, 0, 0, 0)
 _COUNTING = np.arange(_DEPTH, dtype=np.int32)
 _CACHED_BYTES = 768 << 10
 
@@ -128,11 +130,13 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, into: Sum, method: int, panel: Poi
                 height = min(height, c.rows - top)
                 count = 1 if c.rows - top < 2 * height else (c.rows - top) // height
                 shape = (0 if is_one_row else height) * SHAPE + width + LISTED * (is_listed and not top)
+                claimed = ahead.claimed and ahead.claimed + top * ahead.claimed_stride + vector * VECTOR_BYTES
                 tiles(
                     advance(a_data, top * a.stride), a.stride, a.column_stride, b_data, b_stride,
                     advance(c.data, top * c.stride + left), c.stride,
                     advance(start.data, top * start.stride + left * start.column_stride), start.stride,
                     into.gain, into.floor if is_last else -np.inf, steps, columns, shape, count, listed,
+                    claimed, ahead.claimed_stride,
                 )  # fmt: skip
                 top += count * height
             vector += width

@@ -82,6 +82,7 @@ class Operation(NamedTuple):
     stride: int = 0
     scalar: float = 0.0
     slot: int = 0
+    owner: int = -1  # the worker that steps this piece, if it should claim its weights during GRADIENT
 
 
 class Task(NamedTuple):

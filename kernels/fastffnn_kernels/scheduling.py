@@ -60,9 +60,10 @@ class Scheduler:
             self._by_rows(run)
             self._by_runs(runs)
             run = []
+        hands = self._hands()
         self._by_rows(run + (self._pieces if cuts.partials > 1 else []))
         if cuts.has_gradient:
-            self._by_runs(self._updates())
+            self._by_runs(self._updates(hands))
         elif cuts.request.goal == "loss":
             self._by_runs([[Operation(Action.TALLY)]])
         return self._assemble()
@@ -88,8 +89,8 @@ class Scheduler:
         """A phase in which each task does one run to all of the slab's rows."""
         self._phases.append([Task(*self._add(run), 0, 1, self._cuts.slab) for run in runs])
 
-    def _updates(self) -> list[Run]:
-        """A segment's pieces go to its owner. Each worker gets one stretch of the others."""
+    def _hands(self) -> list[list[int]]:
+        """Which pieces each worker steps: those of its own segments, and one stretch of the others."""
         cuts, workers = self._cuts, self._workers
         hands: list[list[int]] = [[] for _ in range(workers)]
         loads, free = [0] * workers, []
@@ -107,6 +108,16 @@ class Scheduler:
                 worker += 1
             hands[worker].append(number)
             loads[worker] += _size(self._pieces[number])
+        for worker, hand in enumerate(
+            hands if workers > 1 and cuts.partials <= workers and cuts.request.optimizer else ()
+        ):
+            for number in hand:
+                if len(cuts.segments[self._pieces[number].layer]) == 1:  # all cores read these weights
+                    self._pieces[number] = self._pieces[number]._replace(owner=worker)
+        return hands
+
+    def _updates(self, hands: list[list[int]]) -> list[Run]:
+        cuts, loads = self._cuts, [sum(_size(self._pieces[number]) for number in hand) for hand in hands]
         runs = [
             [x for number in hand for x in self._planner.finish(self._pieces[number], number + 1)] for hand in hands
         ]

@@ -23,7 +23,7 @@ def _forward(job: Job, plan: Plan, layer: Layer, operation: Operation, block: Bl
     if is_in_place:
         below = transfer.in_place(job, block, layer.inputs)
         ahead = address_of(advance(below.data, below.rows * below.stride)) if below.stride == below.columns else 0
-    layers.forward(layer, operation, block, below, Ahead(ahead, 0, 0, 0))
+    layers.forward(layer, operation, block, below, Ahead(ahead, 0, 0, 0, 0, 0))
     if is_in_place:
         transfer.check_products(job, outputs_of(layer, block, layer.a, 0, 1))
 
@@ -62,7 +62,8 @@ def run_task(job: Job, plan: Plan, task: Task, slab: Slab, worker: int, scalars:
             operation = operation_at(plan.operations, index)
             action, layer = operation.action, layer_at(plan.layers, operation.layer)
             if Action.GRADIENT <= action <= Action.STEP:
-                update(job, plan, slab, layer, operation, block, scalars, slab.is_first and first == start)
+                is_fresh, claims = slab.is_first and first == start, operation.owner == worker and first + rows >= stop
+                update(job, plan, slab, layer, operation, block, scalars, is_fresh, claims and slab.is_last)
             elif action == Action.FORWARD:
                 _forward(job, plan, layer, operation, block)
             elif action == Action.APPLY:

@@ -6,7 +6,7 @@ on with a sum. Rows of `b`, `c` and `start` are padded to whole vectors. No elem
 
 from . import target
 from .processor import prefetch
-from .routines import cases, routine
+from .routines import cases, routine, when
 from .vectors import INT32, INT64, Value, Variable, first_lanes, loop, turned, where
 
 MOST_VECTORS = 4 if target.REGISTERS == 32 else 3
@@ -29,7 +29,7 @@ def _zeros(pointer: Value, *shape: int) -> list[list[Variable]]:
     return [[Variable(zero) for _ in range(shape[1])] for _ in range(shape[0])]
 
 
-@routine("piipipipirriiiiI")
+@routine("piipipipirriiiiIii")
 def tiles(
     a: Value,
     a_stride: Value,
@@ -47,12 +47,15 @@ def tiles(
     shape: Value,
     count: Value,
     ahead: Value,
+    claimed: Value,
+    claimed_stride: Value,
 ) -> None:
     """`count` tiles, one under another. `a` is only ever broadcast, so it may have any strides.
 
     Beyond `columns` the product counts as zero. A shape with `LISTED` added hides cache misses behind its
     arithmetic. `ahead` then holds (address, per tile, per number, numbers): step `k` of tile `t` fetches the line at
     `address + t * per tile + numbers[k] * per number`. For one row, it instead takes only the steps in `numbers`.
+    If `claimed` is an address, the lines there that match each tile are fetched for writing. Its stride counts bytes.
     """
     lanes = _lanes(a)
     shapes = [rows * SHAPE + width for width in _WIDTHS for rows in range(1, MOST_ROWS[width] + 1)]
@@ -67,6 +70,10 @@ def tiles(
         with loop(0, count * rows, rows) as top:
             sums = [_zeros(a, rows, width) for _ in range(chains)]
             a_rows = [a + (top + i) * a_stride for i in range(rows)]
+            if chains == 1:
+                with when(claimed > 0), loop(top, top + rows) as row:
+                    for line in range(0, width * target.VECTOR_BYTES, target.CACHE_LINE):
+                        prefetch(claimed + row * claimed_stride + line, to_write=True)
             whole = depth / chains * chains
             with loop(0, whole, chains) as k:
                 for offset, chain in enumerate(sums):

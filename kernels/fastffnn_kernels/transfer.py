@@ -8,6 +8,7 @@ from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
     FLOAT64,
+    INT64_CODE,
     Matrix,
     advance,
     data_of,
@@ -15,6 +16,7 @@ from .memory import (
     float32_at,
     float64_at,
     int32_at,
+    int64_at,
     item_of,
     itemsize_of,
     length_of,
@@ -76,7 +78,7 @@ def rows_ahead(job: Job, block: Block, left: int) -> Ahead:
     if not _misses_cache(job, block) or block.position + block.following + block.rows > job.epoch_rows:
         return NOTHING_AHEAD
     numbers = block.order + ORDER_BYTES * block.following
-    return Ahead(data_of(job.X) + left * column_bytes, numbers, row_bytes, column_bytes)
+    return Ahead(data_of(job.X) + left * column_bytes, numbers, row_bytes, column_bytes, 0, 0)
 
 
 @inlined
@@ -112,8 +114,11 @@ def gather_targets(job: Job, layer: Layer, operation: Operation, block: Block) -
         for row in range(block.rows):
             one_hot(advance(y.data, row * y.stride), y.columns, operation.left)
     elif dimensions_of(job.y) == 1:
+        labels, step, is_int64 = data_of(job.y), stride_of(job.y, 0), type_code_of(job.y) == INT64_CODE
         for row in range(block.rows):
-            one_hot(advance(y.data, row * y.stride), y.columns, np.int64(number_at(job.y, row_number(block, row))))
+            number = row_number(block, row)
+            label = int64_at(labels + number * step)[0] if is_int64 else np.int64(number_at(job.y, number))
+            one_hot(advance(y.data, row * y.stride), y.columns, label)
     else:
         _gather(job, job.y, job.y_origin, job.y_scaling, block, y, 0, y.columns)
     if job.weights or job.factors:

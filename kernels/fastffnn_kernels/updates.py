@@ -4,9 +4,9 @@ import numpy as np
 
 from . import layers
 from .blocks import Block, Slab
-from .memory import Matrix, Pointer, advance, data_of, float64_at
+from .memory import Matrix, Pointer, address_of, advance, data_of, float64_at, itemsize_of
 from .native import inlined, reassociated, spliced
-from .products import NOTHING_AHEAD, Sum, multiply
+from .products import NOTHING_AHEAD, Ahead, Sum, multiply
 from .records import Action, Job, Layer, Operation, Plan, Result
 from .rule_compiler import run_rule
 from .rules import STEP_SCALARS
@@ -42,12 +42,17 @@ def _piece(layer: Layer, operation: Operation, vector: Pointer) -> Matrix:
 
 @spliced
 def _add_gradient(
-    job: Job, layer: Layer, operation: Operation, block: Block, sums: Matrix, gain: float, is_fresh: bool
+    job: Job, layer: Layer, operation: Operation, block: Block, sums: Matrix, gain: float, is_fresh: bool, claims: bool
 ) -> None:
     if job.X_indices and operation.layer == 0 and operation.top < layer.stored_rows:
         add_sparse_gradient(job, layer, operation, block, sums, gain, is_fresh)
     else:
         ahead = rows_ahead(job, block, operation.top) if operation.slot else NOTHING_AHEAD
+        if claims:  # taking back a line that another core has read is slow, and here there is arithmetic to hide it
+            theta = _piece(layer, operation, block.parameters)
+            ahead = Ahead(
+                ahead[0], ahead[1], ahead[2], ahead[3], address_of(theta.data), theta.stride * itemsize_of(theta.data)
+            )
         a, b = layers.gradient_factors(layer, operation, block)
         into = Sum(layers.zeros(block) if is_fresh else sums, gain, -np.inf)
         multiply(a, b, sums, into, operation.method, block.panel, ahead)
@@ -83,7 +88,15 @@ def _step(plan: Plan, layer: Layer, operation: Operation, block: Block, sums: Ma
 
 @spliced
 def update(
-    job: Job, plan: Plan, slab: Slab, layer: Layer, operation: Operation, block: Block, scalars: Pointer, is_fresh: bool
+    job: Job,
+    plan: Plan,
+    slab: Slab,
+    layer: Layer,
+    operation: Operation,
+    block: Block,
+    scalars: Pointer,
+    is_fresh: bool,
+    claims: bool,
 ) -> None:
     """Sum a piece's gradient, add up its partial sums, or step it."""
     action, partial, gain = operation.action, _piece(layer, operation, block.partial), 1.0
@@ -91,7 +104,7 @@ def update(
     if action == Action.DESCEND:
         sums, gain, is_fresh = _piece(layer, operation, block.parameters), -scalars[_RATE] * scalars[_SCALE], False
     if action <= Action.DESCEND:
-        _add_gradient(job, layer, operation, block, sums, gain, is_fresh)
+        _add_gradient(job, layer, operation, block, sums, gain, is_fresh, claims)
     elif slab.is_last and action == Action.ADD_PARTIALS:
         _add_partials(plan, operation, partial, sums, scalars)
     elif slab.is_last:
