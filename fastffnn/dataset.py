@@ -9,8 +9,9 @@ import numpy as np
 from .architecture import Architecture
 from .engine import Descent, Engine, Epochs, Losses, Samples
 from .form import Form, Spread
+from .frames import column_names
 from .holdout import HELD_WEIGHTS, given_set, split
-from .rows import CHUNK_VALUES, ROW_NUMBER, WORKING_WIDTH, Rows, chunks_of, column_names, read_inputs, slices
+from .rows import CHUNK_VALUES, ROW_NUMBER, WORKING_WIDTH, Rows, chunks_of, read_inputs, slices
 from .targets import (
     all_zero_weights,
     class_counts,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .checks import ContentError
+from .frames import column_view, column_views, is_one_block, is_pandas, select_columns
 
 CHUNK_VALUES = 1 << 20  # 8 MiB in float64: small beside the scratch limit, large beside a call's overhead
 WORKING_WIDTH = 8  # the values that a row counts as in a chunk of labels or weights, temporaries included
@@ -28,7 +29,7 @@ class Rows:
         is_array = isinstance(values, np.ndarray)
         self.is_sparse = not is_array and is_sparse(values)
         # A DataFrame's columns as arrays of numbers, if all can be had without a copy.
-        self.columns = None if is_array or self.is_sparse else _column_views(values)
+        self.columns = None if is_array or self.is_sparse else column_views(values)
         self.prepared: Any = None  # an engine's own copy of a small table, which lasts as long as these rows
 
     def take(self, index: Index, dtype: Any = np.float64) -> Any:
@@ -36,7 +37,7 @@ class Rows:
         with np.errstate(over="ignore"):
             if self.columns:
                 return np.array([column[index] for column in self.columns], dtype).T
-            part = self.values.iloc[index] if _is_pandas(self.values) else self.values[index]
+            part = self.values.iloc[index] if is_pandas(self.values) else self.values[index]
             if self.is_sparse:
                 return part.astype(dtype, copy=False)
             return np.asarray(_as_numbers(self.name, part), dtype)
@@ -66,7 +67,7 @@ class Rows:
             return Rows(self.name, self.packed(dtype))
         rows = copy.copy(self)
         rows.columns = [
-            Rows(self.name, column.to_frame()).packed(dtype)[:, 0] if (view := _view(column)) is None else view
+            Rows(self.name, column.to_frame()).packed(dtype)[:, 0] if (view := column_view(column)) is None else view
             for _, column in values.items()
         ]
         return rows
@@ -115,74 +116,6 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "nnz") and sparse is not None and sparse.issparse(value)
 
 
-def _is_pandas(value: Any) -> bool:
-    return hasattr(type(value), "iloc")
-
-
-def _is_one_block(frame: Any) -> bool:
-    """Whether the whole DataFrame can be had as an array of numbers without a copy."""
-    first_row = frame.iloc[:1].to_numpy()
-    return first_row.dtype.kind in "biuf" and np.may_share_memory(first_row, frame.iloc[:1, 0].to_numpy())
-
-
-def _view(column: Any) -> np.ndarray | None:
-    if column.dtype.kind not in "biuf":
-        return None
-    array = column.to_numpy()
-    is_view = isinstance(column.dtype, np.dtype) or np.may_share_memory(array, column.iloc[:1].to_numpy())
-    return array if is_view else None
-
-
-def _column_views(frame: Any) -> list[np.ndarray] | None:
-    views = []
-    for _, column in frame.items():
-        if (view := _view(column)) is None:
-            return None
-        views.append(view)
-    return views
-
-
-def column_names(value: Any) -> tuple[Any, ...] | None:
-    """The names of the columns of a DataFrame or an Arrow table, as values that a file can hold."""
-    if type(value) is np.ndarray:
-        return None
-    if _is_pandas(value):
-        return _plain(value.columns.tolist()) if value.ndim == 2 else None
-    if hasattr(value, "column_names"):
-        return _plain(value.column_names)
-    return _plain(value.columns) if hasattr(value, "columns") and hasattr(value, "to_numpy") else None
-
-
-def _plain(names: Any) -> tuple[Any, ...]:
-    return tuple(name if type(name) in (str, int) else str(name) for name in names)
-
-
-def _is_named_row(value: Any, expected: tuple[Any, ...]) -> bool:
-    """Whether this is a Series such as `frame.iloc[0]`, whose index is the frame's columns and not row labels."""
-    is_series = _is_pandas(value) and value.ndim == 1
-    return is_series and len(expected) > 1 and all(type(name) is str and name in value.index for name in expected)
-
-
-def select_columns(name: str, value: Any, expected: tuple[Any, ...] | None) -> Any:
-    """Put a DataFrame's columns in the order that the first `fit` saw, and drop any others."""
-    if not expected:
-        return value
-    is_row = _is_named_row(value, expected)
-    found = _plain(value.index) if is_row else column_names(value)
-    if found is None or found == expected:
-        return value
-    positions = {column: position for position, column in enumerate(found)}
-    if missing := [column for column in expected if column not in positions]:
-        raise ValueError(f"{name} lacks the columns {missing[:10]} that the network was trained on")
-    wanted = set(expected)
-    if len(wanted) < len(expected) or sum(column in wanted for column in found) > len(wanted):
-        raise ValueError(f"{name} cannot be matched by column name, because some names occur twice")
-    order = [positions[column] for column in expected]
-    if _is_pandas(value):
-        return value.iloc[order] if is_row else value.iloc[:, order]
-    return value.select(order) if hasattr(value, "column_names") else value[:, order]
-
-
 def as_array(name: str, value: Any) -> np.ndarray:
     """A plain array of any dtype, without a copy where there is no need for one."""
     if type(value) is np.ndarray:
@@ -212,7 +145,7 @@ def is_missing(value: Any) -> bool:
 
 def _as_numbers(name: str, values: Any) -> np.ndarray:
     """An array of a real dtype, with NaN for what is missing."""
-    if _is_pandas(values):
+    if is_pandas(values):
         dtypes = set(values.dtypes)
         if not all(dtype.kind in "biuf" for dtype in dtypes):
             values = values.to_numpy(object)
@@ -249,8 +182,8 @@ def as_table(name: str, value: Any) -> Any:
     if is_sparse(value):
         _as_numbers(name, np.empty(0, value.dtype))
         return value.tocsr() if value.ndim == 2 else value.toarray()
-    if _is_pandas(value) and value.ndim == 2 and value.shape[1] > 1:
-        return value if value.size > CHUNK_VALUES and not _is_one_block(value) else _as_numbers(name, value)
+    if is_pandas(value) and value.ndim == 2 and value.shape[1] > 1:
+        return value if value.size > CHUNK_VALUES and not is_one_block(value) else _as_numbers(name, value)
     return as_array(name, value)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from . import checks
 from .architecture import Architecture
 from .form import Form
+from .frames import select_columns
 from .rows import (
     CHUNK_VALUES,
     WORKING_WIDTH,
@@ -18,7 +19,6 @@ from .rows import (
     chunks_of,
     is_missing,
     is_sparse,
-    select_columns,
     slices,
 )
 

@@ -13,7 +13,8 @@ import numpy as np
 from dask.task_spec import TaskRef
 from dask.utils import parse_bytes
 
-from ..rows import as_array, as_table, is_lazy, is_sparse, read_inputs, select_columns
+from ..frames import select_columns
+from ..rows import as_array, as_table, is_lazy, is_sparse, read_inputs
 from .graph import Graph
 from .storage import stacked
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .blocks import Block, row_number, weights_of
-from .gathering import add_scaled_row, copy_row, number_at, one_hot
+from .gathering import number_at
 from .layers import biases_of, ones, outputs_of, zeros
 from .memory import (
     Matrix,
@@ -31,6 +31,7 @@ from .memory import (
 from .native import inlined, kernel
 from .products import NOTHING_AHEAD, Sum, multiply
 from .records import Job, Layer, Method, Operation, Plan, Result
+from .row_loops import add_scaled_row, copy_row, one_hot
 from .target import CACHE_LINE
 
 

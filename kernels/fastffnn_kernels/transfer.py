@@ -3,7 +3,7 @@
 import numpy as np
 
 from .blocks import Block, in_scratch, row_number
-from .gathering import copy_row, gather_rows, number_at, one_hot
+from .gathering import gather_rows, number_at
 from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
@@ -29,6 +29,7 @@ from .native import inlined, kernel
 from .processor import fetch
 from .products import NOTHING_AHEAD, Ahead
 from .records import ORDER_BYTES, Action, Job, Layer, Operation, Result
+from .row_loops import copy_row, one_hot
 
 _CACHED_BYTES = 512 << 10  # data smaller than this is in the cache anyway
 _FETCHED_BYTES = 192  # of each row; the processor's own prefetching follows on from there
