@@ -157,13 +157,19 @@ def test_the_process_is_left_as_it_was(tmp_path, layer):
 def test_ctrl_c_ends_even_one_huge_batch_and_training_can_go_on(tmp_path, batch_size):
     source = f"""
     import signal, threading
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
     net = fastffnn.Network([96, 1500, 1500, 4], output="softmax", seed=0)
     net.fit(X, y, epochs=1, batch_size={batch_size})
     endless = np.broadcast_to(X[0], (10**7, 96))  # minutes of work
     before = net.parameters
     from fastffnn_kernels import launch
     timers, original = [threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])], launch.run
-    launch.run = lambda *arguments: (timers and timers.pop().start(), original(*arguments))
+    def run_then_start_timer(*arguments):
+        original(*arguments)
+        # The first job only copies rows, which on a busy machine can outlast the timer.
+        if timers and ({batch_size is None} or not np.array_equal(net.parameters, before)):
+            timers.pop().start()
+    launch.run = run_then_start_timer
     try:
         net.fit(endless, np.zeros(10**7, int), epochs=1, batch_size={batch_size})
     except KeyboardInterrupt:
