@@ -199,7 +199,8 @@ def for_training(
     if class_weight is not None:
         indices = classes_to_weigh(targets, architecture)
         assert classes is not None
-        by_class = weight_of_classes(class_weight, classes, class_counts(indices, subset, len(classes)))
+        counts = class_counts(indices, subset, len(classes))
+        by_class = weight_of_classes(class_weight, classes, counts) * (counts > 0)
         samples = samples._replace(factors=by_class / (by_class.max() or 1), classes=indices)
     return form, _normalised(samples, subset, "sample_weight" if class_weight is None else "class_weight"), held_out
 

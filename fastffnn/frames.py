@@ -1,8 +1,11 @@
 """DataFrames, without importing their libraries: columns by name, and as arrays that need no copy."""
 
+import sys
 from typing import Any
 
 import numpy as np
+
+_FEW_VALUES = 1 << 20  # copying these is quicker than handling their columns one by one
 
 
 def is_pandas(value: Any) -> bool:
@@ -15,7 +18,7 @@ def is_one_block(frame: Any) -> bool:
     return first_row.dtype.kind in "biuf" and np.may_share_memory(first_row, frame.iloc[:1, 0].to_numpy())
 
 
-def column_view(column: Any) -> np.ndarray | None:
+def _view(column: Any) -> np.ndarray | None:
     if column.dtype.kind not in "biuf":
         return None
     array = column.to_numpy()
@@ -26,7 +29,7 @@ def column_view(column: Any) -> np.ndarray | None:
 def column_views(frame: Any) -> list[np.ndarray] | None:
     views = []
     for _, column in frame.items():
-        if (view := column_view(column)) is None:
+        if (view := _view(column)) is None:
             return None
         views.append(view)
     return views
@@ -69,5 +72,8 @@ def select_columns(name: str, value: Any, expected: tuple[Any, ...] | None) -> A
         raise ValueError(f"{name} cannot be matched by column name, because some names occur twice")
     order = [positions[column] for column in expected]
     if is_pandas(value):
+        if not is_row and value.size > _FEW_VALUES:  # `iloc` would copy the columns that share a block
+            columns = {name: value.iloc[:, place] for name, place in zip(expected, order, strict=True)}
+            return sys.modules["pandas"].DataFrame(columns, copy=False)
         return value.iloc[order] if is_row else value.iloc[:, order]
     return value.select(order) if hasattr(value, "column_names") else value[:, order]

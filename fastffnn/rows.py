@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .checks import ContentError
-from .frames import column_view, column_views, is_one_block, is_pandas, select_columns
+from .frames import column_views, is_one_block, is_pandas, select_columns
 
 CHUNK_VALUES = 1 << 20  # 8 MiB in float64: small beside the scratch limit, large beside a call's overhead
 WORKING_WIDTH = 8  # the values that a row counts as in a chunk of labels or weights, temporaries included
@@ -65,11 +65,14 @@ class Rows:
             return self
         if isinstance(values, np.ndarray):
             return Rows(self.name, self.packed(dtype))
+
+        def converted(column: Any) -> np.ndarray:
+            if column.dtype.kind in "biuf" and (array := column.to_numpy()).dtype != object:
+                return array
+            return Rows(self.name, column.to_frame()).packed(dtype)[:, 0]
+
         rows = copy.copy(self)
-        rows.columns = [
-            Rows(self.name, column.to_frame()).packed(dtype)[:, 0] if (view := column_view(column)) is None else view
-            for _, column in values.items()
-        ]
+        rows.columns = [converted(column) for _, column in values.items()]
         return rows
 
     def check_finite(self, dtype: np.dtype, scaling: Any = None) -> None:

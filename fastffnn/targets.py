@@ -8,7 +8,7 @@ import numpy as np
 from . import checks
 from .architecture import Architecture
 from .form import Form
-from .frames import select_columns
+from .frames import is_pandas, select_columns
 from .rows import (
     CHUNK_VALUES,
     WORKING_WIDTH,
@@ -33,10 +33,10 @@ def read_targets(
     outputs, classes = architecture.sizes[-1], form.classes
     if form.target_columns and getattr(y, "shape", ())[1:] != (1,):
         y = select_columns(name, y, form.target_columns)
-    if architecture.class_count and count > CHUNK_VALUES and _is_coded(y, count):
-        codes, labels = y.factorize(use_na_sentinel=False)
-        targets, classes = read_targets(labels.to_numpy()[:, None], len(labels), architecture, form, name=name)
-        return (Rows(name, targets.values[codes]) if isinstance(targets, Rows) else targets[codes]), classes
+    if architecture.class_count and count > CHUNK_VALUES and is_pandas(y) and y.shape in ((count,), (count, 1)):
+        series = y.squeeze()
+        if series.dtype.kind in "OU" and series.dtype != object:
+            return _read_coded(series, architecture, form, name)
     table = as_table(name, y)
     if (single and table.ndim == 1) or (count == 1 and table.ndim == 0):
         table = table.reshape(1, -1)
@@ -66,9 +66,17 @@ def wrong_target_shape(name: str, shape: tuple[int, ...], count: int, outputs: i
     )
 
 
-def _is_coded(y: Any, count: int) -> bool:
-    """Whether this is a Series of categories or text, which as an array would be a Python object per row."""
-    return hasattr(y, "factorize") and y.shape == (count,) and not isinstance(y.dtype, np.dtype)
+def _read_coded(series: Any, architecture: Architecture, form: Form, name: str) -> tuple[Targets, np.ndarray | None]:
+    """Categories or text, which as one array would be a Python object per row. Only the distinct ones are read."""
+    parts, found = [], list[Any]()
+    for part in slices(len(series), WORKING_WIDTH):
+        codes, labels = series.iloc[part].factorize(use_na_sentinel=False)
+        parts.append((len(found), codes.astype(_index_type(len(labels)))))
+        found += labels.tolist()
+    targets, classes = read_targets(np.fromiter(found, object), len(found), architecture, form, name=name)
+    table = targets.values if isinstance(targets, Rows) else targets.astype(_index_type(architecture.class_count))
+    values = np.concatenate([table[first:][codes] for first, codes in parts])
+    return Rows(name, values) if isinstance(targets, Rows) else values, classes
 
 
 def _is_text(column: np.ndarray) -> bool:

@@ -114,10 +114,13 @@ def many_types(X):
 
 
 @pytest.mark.parametrize("form", [np.asfortranarray, many_types, lambda X: X.astype(">f4", order="F")])
-@pytest.mark.parametrize(("window", "batch_size"), [(1 << 30, 50), (40_000, 50), (1, 7), (200_000, None)])
+@pytest.mark.parametrize(
+    ("window", "batch_size"), [(1 << 30, 50), (40_000, 50), (1, 7), (200_000, None), (40_000, 1300)]
+)
 @pytest.mark.parametrize("standardize", [False, True])
 def test_windows_over_columns_change_no_bit(monkeypatch, dtype, form, window, batch_size, standardize):
     monkeypatch.setattr("fastffnn.compiled.sources._WINDOW_BYTES", window)
+    monkeypatch.setattr("fastffnn_kernels.cuts.SLAB_ROWS", 300)  # so that a short last batch has empty slabs
     monkeypatch.setattr("fastffnn.compiled.sources.CHUNK_VALUES", 5000)
     monkeypatch.setattr("fastffnn.rows.CHUNK_VALUES", 5000)
     values = np.random.default_rng(0).integers(0, 4, (1500, 40)).astype(float)
@@ -273,7 +276,9 @@ FRAMES = {
 
 
 @pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)
-def test_frames_are_matched_by_name(ffnn, frame):
+@pytest.mark.parametrize("few_values", [0, 1000])
+def test_frames_are_matched_by_name(ffnn, frame, few_values, monkeypatch):
+    monkeypatch.setattr("fastffnn.frames._FEW_VALUES", few_values)
     net = copy.deepcopy(trained(regressor(ffnn), frame(X, NAMES), frame(y, ["u", "v"])))
     shuffled = frame(np.c_[X[:, ::-1], X[:, 0] * np.nan], [*NAMES[::-1], "extra"])
     assert_close(net.predict(shuffled), net.predict(X))

@@ -57,6 +57,7 @@ def test_standardising_leaves_sparse_input_sparse(monkeypatch):
 BY_COLUMNS = {
     "fortran": lambda X: X,
     "frame": lambda X: pd.DataFrame(X, copy=False),
+    "Arrow booleans": lambda X: pd.DataFrame(X[:, :40] > 0, dtype="bool[pyarrow]"),
     "mixed frame": lambda X: pd.DataFrame(X).astype({0: "Int64", 1: "float32[pyarrow]", 2: bool, 3: "category"}),
 }
 
@@ -67,12 +68,26 @@ def test_a_large_table_of_columns_is_not_copied(form, standardize):
     inputs, labels = form(np.ones((200, 150_000), np.uint8).T), np.arange(150_000) % 2  # 120 MB as float32
 
     def work(rows):
-        net = classifier(fastffnn, [200, 2], dtype="float32", standardize=standardize)
+        net = classifier(fastffnn, [inputs.shape[1], 2], dtype="float32", standardize=standardize)
         net.fit(inputs[:rows], labels[:rows], epochs=2, validation=0.1)
         net.predict_classes(inputs[:rows])
 
     work(20)
     assert peak_bytes(lambda: work(None)) < 64 << 20
+
+
+def test_matching_columns_by_name_copies_nothing():
+    frame = pd.DataFrame(np.random.default_rng(0).random((50_000, 40)), index=np.zeros(50_000))
+    net = trained(regressor(fastffnn, [40, 1]), frame[:9], np.arange(9))
+    mixed_up = frame.iloc[:, np.random.default_rng(0).permutation(40)].copy()
+    np.testing.assert_array_equal(net.predict(mixed_up), net.predict(frame))
+    assert peak_bytes(lambda: net.predict(mixed_up)) < frame.size
+
+
+def test_a_window_leaves_room_for_the_scratch_of_very_wide_rows():
+    inputs, labels = np.ones((20_000, 1500), np.uint8).T, np.arange(1500) % 3
+    net = trained(classifier(fastffnn, [20_000, 4, 3]), inputs[:9], labels[:9])
+    assert peak_bytes(lambda: trained(net, inputs, labels, batch_size=None, validation=0.1, threads=2)) < 64 << 20
 
 
 @pytest.mark.parametrize("form", [np.float32, np.int32, lambda y: pd.Series(np.array(["ant", "bee", "fly"])[y])])

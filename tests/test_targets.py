@@ -16,7 +16,7 @@ PETS = ["cat", "dog", "eel"]
 names = np.array(PETS)[y]
 Pet = Enum("Pet", {name.upper(): name for name in PETS}, type=str)
 LABELS = {
-    **{code: (y.astype(code), [0, 1, 2]) for code in ["u1", ">i4", "u8", "f2", "f8", "O"]},
+    **{code: (y.astype(code), [0, 1, 2]) for code in [*np.typecodes["AllInteger"], ">i4", "f2", "f8", "g", "O"]},
     "list": (y.tolist(), [0, 1, 2]),
     "column": (y[:, None], [0, 1, 2]),
     "strided": (y.repeat(2)[::2], [0, 1, 2]),
@@ -46,6 +46,35 @@ def test_forms_of_labels(ffnn, labels, classes):
     assert net.classes.tolist() == classes
     assert net.predict_classes(X).tolist() == [classes[i] for i in plain.predict(X).argmax(axis=1)]
     assert_close(net.evaluate(X, labels), plain.evaluate(X, y))
+
+
+@pytest.mark.parametrize("code", [*np.typecodes["AllInteger"], *np.typecodes["Float"], ">i8"])
+def test_labels_and_weights_of_every_type(ffnn, code):
+    nets = [
+        trained(classifier(ffnn), X, y.astype(kind), sample_weight=(y + 1).astype(kind), class_weight={0: 3})
+        for kind in (code, int)
+    ]
+    assert_same_parameters(*nets)
+
+
+def test_the_weight_of_an_absent_class_does_not_matter(ffnn):
+    net = trained(classifier(ffnn), X, y % 2, class_weight={0: 1e-300, 1: 1e-300, 2: 1e10})
+    assert_close(net.parameters, trained(classifier(ffnn), X, y % 2).parameters)
+
+
+@pytest.mark.parametrize("kind", ["str", "category", "string[pyarrow]"])
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_long_series_of_labels_are_read_in_chunks(ffnn, monkeypatch, kind, outputs):
+    for module in "rows", "targets":
+        monkeypatch.setattr(f"fastffnn.{module}.CHUNK_VALUES", 40)
+    indices = (np.arange(len(X)) % 11 < 7).astype(int)
+    labels = pd.Series(np.array(PETS)[indices], dtype=kind)
+    net, plain = (trained(classifier(ffnn, [4, outputs]), X, given) for given in (labels, indices))
+    assert_same_parameters(net, plain)
+    assert net.classes.tolist() == PETS[:2]
+    assert net.evaluate(X, labels.to_frame()) == plain.evaluate(X, indices)
+    with refused(net, ValueError, "^y .*missing", X, labels):
+        trained(net, X, labels.where(labels.index != 30))
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

@@ -95,7 +95,7 @@ class CompiledEngine(Engine):
         if rows is not None:
             pairs = np.empty((len(rows), 2), ROW_NUMBER)
             pairs[:, 0], pairs[:, 1] = np.arange(len(rows), dtype=ROW_NUMBER), rows
-            pairs.view(np.int64).sort(axis=0)  # several times faster than argsort
+            pairs.view(np.int64).sort(axis=0)  # by row, as the higher half; several times faster than argsort
             places, rows = pairs.T.copy()
         self._pass("copy", Samples(X, _NO_TARGETS), rows, threads, (out,), places=places)
 

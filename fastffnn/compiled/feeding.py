@@ -60,14 +60,14 @@ class Feed:
         X, y, weights, factors, classes = samples
         self.orders, self.shape = orders, (1, X.count) if orders is None else orders.shape
         if weights is not None or factors is not None:
-            self._weights = None if weights is None else readable_vector(weights), factors, classes
+            self._weights = [None if x is None else readable_vector(x) for x in (weights, factors, classes)]
             self._weight_handles = tuple(map(handle, self._weights))
         if X.is_sparse:
             self._use_sparse(X, scalings)
         else:
             self.X = source_of(X, scalings.X, dtype)
             self.X = for_shuffling(self.X, X, dtype, copy) if copy else self.X
-        self.y = source_of(y, scalings.y, dtype) if isinstance(y, Rows) else Source(y, scalings.y)
+        self.y = source_of(y, scalings.y, dtype) if isinstance(y, Rows) else Source(readable_vector(y), scalings.y)
         first, second = self.X.window_rows, self.y.window_rows
         self.window_rows = min(first, second) if first and second else first or second
         # Whether a product could take its rows from X as it is.

@@ -114,7 +114,7 @@ def run(
             epoch = start // slabs_per_epoch
             staged_until = min(start + max(1, feed.window_rows // slab), (epoch + 1) * slabs_per_epoch)
             rows = slice(*(course.rows_before(edge, slab) - epoch * count for edge in (start, staged_until)))
-            for source in feed.X, feed.y:
+            for source in (feed.X, feed.y) if rows.start < rows.stop else ():  # a short last batch has empty slabs
                 source.stage(rows if orders is None else orders[epoch, rows], rows.start)
         workers, work = pacer.next_job(slab_work)
         stop = min(start + (work // (slab_work + _OPERATION_WORK * schedule.operation_count) or 1), staged_until)

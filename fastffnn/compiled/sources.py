@@ -11,6 +11,7 @@ from fastffnn_kernels.gathering import READABLE
 from ..rows import CHUNK_VALUES, Index, Rows
 
 _WINDOW_BYTES, _MAPPED_WINDOW_BYTES = 48 << 20, 8 << 20
+_COPYING_ROWS = 600  # the copy's own scratch holds about so many, up to its limit
 _SORTING_BYTES = 16  # per row of a window
 # Writes the rows with these numbers, or all, into an array: scaled, in the network's dtype and stored by rows.
 Copier = Callable[[Rows, np.ndarray | None, np.ndarray], None]
@@ -40,13 +41,23 @@ class _Converted(Source):
         self.table, self.origin = self._rows.dense(index, self.table.dtype), position
 
 
+class _Whole(Source):
+    """A scaled copy of all the rows, which is kept as their `prepared`."""
+
+    def __init__(self, table: np.ndarray, scaled_by: np.ndarray | None) -> None:
+        super().__init__(table, None)
+        self.scaled_by = scaled_by
+
+
 class _Windowed(Source):
+    """A scaled copy of the rows that come next."""
+
     def __init__(self, rows: Rows, copy: Copier, window_rows: int, dtype: np.dtype) -> None:
-        super().__init__(np.empty((0, rows.width), dtype), None)
+        super().__init__(np.empty((window_rows, rows.width), dtype), None)
         self._rows, self._copy, self.window_rows = rows, copy, window_rows
 
     def stage(self, index: Any, position: int) -> None:
-        if len(self.table) < len(index):  # the first window is the largest
+        if len(self.table) < len(index):  # one slab, which may be larger than a window
             self.table = np.empty((len(index), self._rows.width), self.table.dtype)
         self._copy(self._rows, index, self.table)
         self.origin = position
@@ -84,8 +95,8 @@ def _is_mapped(array: Any) -> bool:
 
 
 def source_of(rows: Rows, scaling: np.ndarray | None, dtype: np.dtype) -> Source:
-    if rows.prepared and rows.prepared[0] is scaling:
-        return rows.prepared[1]
+    if rows.prepared and rows.prepared.scaled_by is scaling:
+        return rows.prepared
     table = _in_place(rows)
     return _Converted(rows, scaling, dtype) if table is None else Source(table, scaling)
 
@@ -101,11 +112,12 @@ def for_shuffling(source: Source, rows: Rows, dtype: np.dtype, copy: Copier) -> 
         if is_by_rows or rows.width == 1:
             return source
     room, row_bytes = _MAPPED_WINDOW_BYTES if _is_mapped(rows.values) else _WINDOW_BYTES, rows.width * dtype.itemsize
+    room -= min(_COPYING_ROWS * row_bytes, room // 2)
     if rows.count * row_bytes <= room:
         rows.prepared = None  # any earlier copy goes first
-        whole = Source(np.empty((rows.count, rows.width), dtype), None)
+        whole = _Whole(np.empty((rows.count, rows.width), dtype), source.scaling)
         copy(rows, None, whole.table)
-        rows.prepared = source.scaling, whole
+        rows.prepared = whole
         return whole
     if source.window_rows:
         return source

@@ -91,6 +91,8 @@ class Cuts:
             holds_inputs=not request.sparsity, holds_input_residuals=goal == "jacobian"
         )
         self.row_size = backward if self.goes_back or goal == "loss" else forward
+        if goal == "copy":
+            self.row_size = self.layers[0].below_stride
         self._weight_bytes = self.layout.vector_size * self.itemsize
         most = self._most_rows()
         self.partials = self._partials(min(request.batch_size, most))
@@ -126,7 +128,7 @@ class Cuts:
         fewest_inputs = max(_SEGMENT_INPUTS, _SEGMENT_INPUTS_PER_ROW * rows)
         count = power_of_two(min(_MOST_SHARES, work // _SEGMENT_WORK, layer.inputs // fewest_inputs))
         is_direct = request.goal == "row" or (rows <= self.network.few_rows and not self.has_gradient)
-        if self.partials or layer.is_flipped or is_direct or (request.sparsity and not index):
+        if self.partials or layer.is_flipped or is_direct or request.goal == "copy" or (request.sparsity and not index):
             count = 1
         return self._ranges(layer.inputs, count)
 

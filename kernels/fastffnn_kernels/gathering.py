@@ -34,7 +34,10 @@ def _load(address: Value, dtype: np.dtype, lanes: int, inside: Value | None = No
 
 
 def _number_at(vector: Value, index: Value) -> Value:
-    address, number = read_data(vector) + index * read_stride(vector, 0), Variable(index.convert(_DOUBLE))
+    address, number = (
+        read_data(vector) + index * read_stride(vector, 0),
+        Variable(Value(index.builder, _DOUBLE(np.nan))),
+    )
     for code in cases(read_type_code(vector), READABLE):
         number.set(_load(address, READABLE[code], 1).lane(0).convert(_DOUBLE))
     return number.get()

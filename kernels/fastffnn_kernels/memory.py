@@ -69,7 +69,7 @@ stack = emitted(lambda count, like: like, _stack)  # lives until the calling ker
 # NumPy's C interface fixes these places in an array object, counted in words after the object's own header.
 _HEADER = object.__basicsize__ // 8
 _DATA, _DIMENSIONS, _SHAPE, _STRIDES, _DESCRIPTOR = (_HEADER + words for words in (0, 1, 2, 3, 5))
-_NUMPY_TYPES = 24
+_NUMPY_TYPES = 24  # NumPy numbers its own fixed-size types below this
 
 
 def read_data(handle: Value) -> Value:

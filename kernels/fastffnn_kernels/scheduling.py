@@ -61,6 +61,7 @@ class Scheduler:
             self._by_runs(runs)
             run = []
         hands = self._hands()
+        self._mark_owners(hands)
         self._by_rows(run + (self._pieces if cuts.partials > 1 else []))
         if cuts.has_gradient:
             self._by_runs(self._updates(hands))
@@ -108,13 +109,17 @@ class Scheduler:
                 worker += 1
             hands[worker].append(number)
             loads[worker] += _size(self._pieces[number])
-        for worker, hand in enumerate(
-            hands if workers > 1 and cuts.partials <= workers and cuts.request.optimizer else ()
-        ):
-            for number in hand:
-                if len(cuts.segments[self._pieces[number].layer]) == 1:  # all cores read these weights
-                    self._pieces[number] = self._pieces[number]._replace(owner=worker)
         return hands
+
+    def _mark_owners(self, hands: list[list[int]]) -> None:
+        """Claiming pays for weights that all cores have read, once none has a further share to read them for."""
+        cuts = self._cuts
+        if not (cuts.request.optimizer and self._workers > 1 and cuts.partials <= self._workers):
+            return
+        for worker, hand in enumerate(hands):
+            for number in hand:
+                if len(cuts.segments[self._pieces[number].layer]) == 1:
+                    self._pieces[number] = self._pieces[number]._replace(owner=worker)
 
     def _updates(self, hands: list[list[int]]) -> list[Run]:
         cuts, loads = self._cuts, [sum(_size(self._pieces[number]) for number in hand) for hand in hands]
