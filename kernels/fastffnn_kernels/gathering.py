@@ -9,7 +9,8 @@ from numba import types
 from numba.core import cgutils
 
 from . import target
-from .memory import OBJECT, emitted, read_data, read_stride, read_type_code
+from .memory import OBJECT, data_of, emitted, read_data, read_stride, read_type_code, stride_of, type_code_of
+from .native import inlined
 from .processor import prefetch, prefetch_range
 from .routines import cases, routine, when
 from .vectors import INT64, Value, Variable, first_lanes, float_type, loop, turned, where
@@ -33,17 +34,25 @@ def _load(address: Value, dtype: np.dtype, lanes: int, inside: Value | None = No
     return Value(builder, (builder.uitofp if dtype.kind == "u" else builder.sitofp)(values.raw, kind))
 
 
-def _number_at(vector: Value, index: Value) -> Value:
-    address, number = (
-        read_data(vector) + index * read_stride(vector, 0),
-        Variable(Value(index.builder, _DOUBLE(np.nan))),
-    )
-    for code in cases(read_type_code(vector), READABLE):
+def _number_in(address: Value, type_code: Value) -> Value:
+    number = Variable(Value(address.builder, _DOUBLE(np.nan)))
+    for code in cases(type_code, READABLE):
         number.set(_load(address, READABLE[code], 1).lane(0).convert(_DOUBLE))
     return number.get()
 
 
-number_at = emitted(lambda vector, index: types.float64, _number_at)  # from the handle of a vector of a readable type
+_number = emitted(lambda address, type_code: types.float64, _number_in)
+
+
+@inlined
+def numbers_of(handle: int) -> tuple[int, int, int]:
+    """A vector of a readable type, for `number_at`. Taken before a loop, whose stores would force it to be reread."""
+    return (data_of(handle), stride_of(handle, 0), type_code_of(handle)) if handle else (0, 0, 0)
+
+
+@inlined
+def number_at(numbers: tuple[int, int, int], index: int) -> float:
+    return _number(numbers[0] + index * numbers[1], numbers[2])
 
 
 def _itemsize(type_code: Value) -> Value:

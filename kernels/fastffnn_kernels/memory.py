@@ -96,7 +96,7 @@ data_of, stride_of, type_code_of = _integer(read_data), _integer(read_stride), _
 dimensions_of = _integer(lambda handle: _read_word(handle, _DIMENSIONS) & 0xFF)
 length_of = _integer(lambda handle: _read_word(_read_word(handle, _SHAPE), 0))
 width_of = _integer(lambda handle: _read_word(_read_word(handle, _SHAPE), 1))
-FLOAT32, FLOAT64, INT64_CODE, OBJECT = (ord(np.dtype(dtype).char) for dtype in ("f4", "f8", "i8", object))
+FLOAT32, FLOAT64, OBJECT = (ord(np.dtype(dtype).char) for dtype in ("f4", "f8", object))
 
 
 def _table_of(kind: Any) -> Any:

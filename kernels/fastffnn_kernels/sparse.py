@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .blocks import Block, row_number, weights_of
-from .gathering import number_at
+from .gathering import number_at, numbers_of
 from .layers import biases_of, ones, outputs_of, zeros
 from .memory import (
     Matrix,
@@ -74,6 +74,7 @@ def _add_rows(
     in the panel before they are scaled.
     """
     full, sums, poison = length_of(job.X_full) if job.X_scaling else 0, float64_at(address_of(block.panel)), 0.0
+    values = numbers_of(job.X)
     for slot in range(full):
         sums[slot] = 0
     for row in range(block.rows):
@@ -83,7 +84,7 @@ def _add_rows(
             column = _integer(job.X_indices, entry) if entry < stop else int64_at(data_of(job.X_full))[entry - stop]
             if not 0 <= column - first < inputs.rows:
                 continue
-            value = number_at(job.X, entry) if entry < stop else 0.0
+            value = number_at(values, entry) if entry < stop else 0.0
             if job.X_scaling:
                 means, slot = data_of(job.X_scaling), int64_at(data_of(job.X_slots))[column] if full else -1
                 if entry >= stop:

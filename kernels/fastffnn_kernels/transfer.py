@@ -3,12 +3,11 @@
 import numpy as np
 
 from .blocks import Block, in_scratch, row_number
-from .gathering import gather_rows, number_at
+from .gathering import gather_rows, number_at, numbers_of
 from .layers import inputs_of, outputs_of
 from .memory import (
     FLOAT32,
     FLOAT64,
-    INT64_CODE,
     Matrix,
     advance,
     data_of,
@@ -16,7 +15,6 @@ from .memory import (
     float32_at,
     float64_at,
     int32_at,
-    int64_at,
     item_of,
     itemsize_of,
     length_of,
@@ -99,11 +97,12 @@ def check_products(job: Job, z: Matrix) -> None:
 
 @kernel
 def _weigh(job: Job, block: Block) -> None:
+    weights, classes = numbers_of(job.weights), numbers_of(job.classes)
     for row in range(block.rows):
         number = row_number(block, row)
-        weight = number_at(job.weights, number) if job.weights else 1.0
+        weight = number_at(weights, number) if job.weights else 1.0
         if job.factors:
-            index = np.int64(number_at(job.classes, number)) if job.classes else 0
+            index = np.int64(number_at(classes, number)) if job.classes else 0
             weight *= float64_at(data_of(job.factors))[index if 0 <= index < length_of(job.factors) else 0]
         block.weights[row] = weight
 
@@ -115,11 +114,9 @@ def gather_targets(job: Job, layer: Layer, operation: Operation, block: Block) -
         for row in range(block.rows):
             one_hot(advance(y.data, row * y.stride), y.columns, operation.left)
     elif dimensions_of(job.y) == 1:
-        labels, step, is_int64 = data_of(job.y), stride_of(job.y, 0), type_code_of(job.y) == INT64_CODE
+        labels = numbers_of(job.y)
         for row in range(block.rows):
-            number = row_number(block, row)
-            label = int64_at(labels + number * step)[0] if is_int64 else np.int64(number_at(job.y, number))
-            one_hot(advance(y.data, row * y.stride), y.columns, label)
+            one_hot(advance(y.data, row * y.stride), y.columns, np.int64(number_at(labels, row_number(block, row))))
     else:
         _gather(job, job.y, job.y_origin, job.y_scaling, block, y, 0, y.columns)
     if job.weights or job.factors:
